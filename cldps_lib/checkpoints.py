@@ -1,0 +1,99 @@
+"""Checkpoints: safetensors files that describe themselves and cannot run code.
+
+The `cldps` metadata entry is JSON: `format`, the network's `kind` and `config`, and `training`,
+a list with one record for each run that shaped the weights.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as serialise
+from torch import Tensor, nn
+
+from cldps_lib.errors import InputError
+from cldps_lib.files import PathLike, atomic
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent / "weights"
+
+
+class Network(nn.Module):
+    """A module that `type(self)(**self.config)` rebuilds."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.history: list[dict[str, Any]] = []
+
+
+N = TypeVar("N", bound=Network)
+
+
+def write(path: PathLike, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    flat = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic(path) as partial:
+        partial.write_bytes(serialise(flat, {"cldps": json.dumps({"format": FORMAT, **header})}))
+
+
+def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the header of a file that `write` made."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no checkpoint at {path}. Check the path.")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["cldps"])
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+        newer = header["format"] > FORMAT
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged or is not a cldps checkpoint ({error}). Copy or train it again."
+        ) from error
+    if newer:
+        raise InputError(
+            f"{path} has checkpoint format {header['format']}, and this release reads up to "
+            f"{FORMAT}. Upgrade cldps."
+        )
+    return tensors, header
+
+
+def save(network: Network, path: PathLike, half: bool = False) -> None:
+    """Write a network. `half` stores 16-bit floats, as the shipped weights are."""
+    tensors = {
+        name: tensor.half() if half and tensor.is_floating_point() else tensor
+        for name, tensor in network.state_dict().items()
+    }
+    header = {"kind": network.kind, "config": network.config, "training": network.history}
+    write(path, tensors, header)
+
+
+def load(path: PathLike, *classes: type[N]) -> N:
+    """Rebuild a network of one of `classes`, frozen and in evaluation mode."""
+    tensors, header = read(path)
+    by_kind = {cls.kind: cls for cls in classes}
+    if header.get("kind") not in by_kind:
+        raise InputError(
+            f"{path} holds a {header.get('kind')}, but a {' or '.join(by_kind)} is needed here."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = by_kind[header["kind"]](**header["config"])
+        network.load_state_dict(tensors)
+        network.history = header["training"]
+    except (KeyError, RuntimeError, TypeError) as error:
+        raise InputError(f"{path} does not match its own configuration. Copy it again.") from error
+    return network.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
+
+
+def fingerprint(module: nn.Module) -> str:
+    """A short hash of a module's weights."""
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,87 @@
+"""The default encoder: a unit vector for the 8×8 patch at every cell of a stride-4 grid.
+
+One convolution turns a patch into n angles p. The measurement passes through the tower first, and
+gives angles q. With weights w(σ) in (0, 1),
+
+    query = (w·cos p, w·sin p, slack) / √n,   key = (cos q, sin q, 0) / √n,
+
+so ⟨query, key⟩ = mean(w·cos(p − q)). Unlike a normalised feature, whose gradient shrinks as the
+patch's contrast grows, this pulls every patch equally, and w says how far to trust y at each σ.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cldps_lib.contrastive.encoder import Encoder
+from cldps_lib.contrastive.tower import CELL, Tower
+from cldps_lib.diffusion.prior import MEAN, per_picture
+from cldps_lib.photos import turn, turn_back
+
+RADIANS = 0.4  # per unit of a coefficient: black and white patches stay under half a turn apart
+
+
+def lapped_cosines() -> Tensor:
+    """(48, 3, 8, 8) orthonormal filters at stride 4: the lapped cosine transform of each colour."""
+    n, k = torch.arange(2 * CELL) + 0.5, torch.arange(CELL)[:, None] + 0.5
+    window = torch.sin(math.pi * n / (2 * CELL))
+    line = math.sqrt(2 / CELL) * window * torch.cos(math.pi / CELL * (n + CELL / 2) * k)
+    colours = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]), dim=1)
+    return torch.einsum("oc,ai,bj->oabcij", colours, line, line).flatten(0, 2)
+
+
+class DenseEncoder(Encoder):
+    """`width`, `depth` and `cell_width` size the tower."""
+
+    kind = "dense encoder"
+
+    def __init__(
+        self,
+        width: int = 96,
+        depth: int = 4,
+        cell_width: int = 32,
+        temperature: float = 0.001,
+        point: str = "estimate",
+    ) -> None:
+        filters = lapped_cosines()
+        sizes = {"width": width, "depth": depth, "cell_width": cell_width}
+        super().__init__(2 * len(filters) + 1, **sizes, temperature=temperature, point=point)
+        self.feature_width = len(filters)
+        self.tower = Tower(**sizes)
+        self.filters = nn.Parameter(filters)
+        self.trust = nn.Parameter(torch.zeros(2, len(filters), 1, 1))
+
+    def _angles(self, x: Tensor) -> Tensor:
+        # Neighbouring patches' similarities differ in the fourth decimal, beyond 16-bit floats.
+        with torch.autocast(x.device.type, enabled=False):
+            centred = F.pad(x.to(self.filters) - MEAN, (0, -x.shape[3] % CELL, 0, -x.shape[2] % CELL))
+            return RADIANS * F.conv2d(centred, self.filters, stride=CELL, padding=CELL)
+
+    def _vectors(self, angles: Tensor, weights: Tensor) -> Tensor:
+        slack = (1 - weights**2).sum(1, keepdim=True).clamp(min=1e-12).sqrt()
+        parts = [weights * angles.cos(), weights * angles.sin(), slack.expand_as(angles[:, :1])]
+        return torch.cat(parts, 1).flatten(2).mT / math.sqrt(self.feature_width)
+
+    def weights(self, sigma: Tensor) -> Tensor:
+        """w (B, n, 1, 1). It starts as σ² / (σ² + 0.1²): how two Gaussian estimates are fused."""
+        offset, slope = 10 * self.trust
+        return torch.sigmoid(offset + (2 + slope / 3) * (sigma / 0.1).log())
+
+    def encode(self, x: Tensor, sigma: float | Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
+        angles = self._angles(x)
+        return self._vectors(angles, self.weights(per_picture(sigma, angles))), angles
+
+    def read(self, y: Tensor) -> Tensor:
+        """The tower's output. Outside training it is averaged over the square's symmetries."""
+        turns = range(1 if self.training else 8)
+        return sum(turn_back(self.tower(turn(y, i)), i) for i in turns) / len(turns)  # type: ignore[return-value]
+
+    def keys(self, y: Tensor) -> Tensor:
+        angles = self._angles(self.read(y))
+        return self._vectors(angles, torch.ones_like(angles[..., :1, :1]))
+
+    def step_size(self, patches: int) -> float:
+        """The multiple of the similarity's gradient that moves each p by w·(q − p)."""
+        return patches * self.feature_width / RADIANS**2

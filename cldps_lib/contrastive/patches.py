@@ -1,0 +1,117 @@
+"""The paper's encoder: one network applied to overlapping patches (CL-DPS, 4.2.1 and G.1)."""
+
+import copy
+import math
+from itertools import pairwise, product
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cldps_lib.contrastive.encoder import Encoder
+from cldps_lib.diffusion.schedules import to_vp
+from cldps_lib.diffusion.tiling import starts
+from cldps_lib.errors import InputError, check_choice
+
+BACKBONES = ("resnet18", "resnet50", "small")
+
+
+def cut_patches(x: Tensor, size: int, stride: int) -> Tensor:
+    """(B, patches, C, size, size), row by row. They cover every pixel."""
+    if not 1 <= stride <= size:
+        raise InputError(f"A stride of {stride} would skip pixels. Keep it from 1 to {size}.")
+    corners = product(*(starts(side, size, stride) for side in x.shape[-2:]))
+    return torch.stack([x[..., i : i + size, j : j + size] for i, j in corners], 1)
+
+
+def _backbone(name: str, channels: int) -> tuple[nn.Module, int]:
+    """A network from patches to feature maps, and their width."""
+    check_choice("backbone", name, BACKBONES)
+    if name == "small":
+        layers: list[nn.Module] = []
+        for before, after in pairwise((channels, 16, 32, 64, 128)):
+            layers += [nn.Conv2d(before, after, 3, stride=2, padding=1), nn.SiLU()]
+        return nn.Sequential(*layers), 128
+    from torchvision.models import get_model  # slow to import, and only this preset needs it
+
+    # MoCo's batch norm must be shuffled over several GPUs, or it leaks the positive. Group norm
+    # cannot leak, and a patch's feature does not depend on its batch mates.
+    resnet = get_model(name, norm_layer=lambda width: nn.GroupNorm(32, width))
+    return nn.Sequential(*list(resnet.children())[:-2]), resnet.fc.in_features
+
+
+class PatchEncoder(Encoder):
+    """A backbone, global pooling and a linear projection to `dimension`. It is not told σ.
+
+    With `resize`, training views are the paper's random crops, scaled to `patch` px. Without it
+    they are cut at their own scale, as they are when sampling.
+    """
+
+    kind = "patch encoder"
+
+    def __init__(
+        self,
+        backbone: str = "resnet18",
+        dimension: int = 128,
+        patch: int = 64,
+        stride: int = 32,
+        temperature: float = 0.07,
+        point: str = "state",
+        resize: bool = True,
+        channels: int = 3,
+    ) -> None:
+        super().__init__(
+            dimension,
+            backbone=backbone,
+            dimension=dimension,
+            patch=patch,
+            stride=stride,
+            temperature=temperature,
+            point=point,
+            resize=resize,
+            channels=channels,
+        )
+        self.patch, self.stride, self.resize = patch, stride, resize
+        self.backbone, self.feature_width = _backbone(backbone, channels)
+        self.projection = nn.Linear(self.feature_width, dimension)
+
+    def on_grid(self, patch: int, stride: int) -> Self:
+        """The same weights, applied to other patches."""
+        other = copy.copy(self)
+        other.patch, other.stride = patch, stride
+        other.config = self.config | {"patch": patch, "stride": stride}
+        return other
+
+    def embed(self, x_vp: Tensor) -> tuple[Tensor, Tensor]:
+        """Unit vectors and feature maps for the patches of a picture on the papers' scale."""
+        patches = cut_patches(x_vp, self.patch, self.stride).flatten(0, 1)
+        features = self.backbone(patches.contiguous(memory_format=torch.channels_last))
+        vectors = F.normalize(self.projection(features.mean((2, 3))).to(x_vp.dtype), dim=1)
+        return vectors.unflatten(0, (len(x_vp), -1)), features
+
+    def encode(self, x: Tensor, sigma: float | Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
+        return self.embed(to_vp(x, sigma if noisy else 0))
+
+    def keys(self, y: Tensor) -> Tensor:
+        return self.embed(to_vp(y, 0))[0]
+
+    def _box(self, side: int, rng: np.random.Generator) -> tuple[slice, slice]:
+        sizes = (self.patch, self.patch)
+        if self.resize:
+            edge, aspect = side * math.sqrt(rng.uniform(0.045, 0.5)), 2 ** rng.uniform(-0.5, 0.5)
+            sizes = (round(edge * aspect), round(edge / aspect))
+        top, left = (int(rng.integers(max(side - size, 0) + 1)) for size in sizes)
+        return slice(top, top + sizes[0]), slice(left, left + sizes[1])
+
+    def views(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Four places in each pair, so that a batch has negatives from the same picture too."""
+        crops = [
+            pair[..., *self._box(x.shape[-1], rng)]
+            for pair in torch.stack([x, y], 1)
+            for _ in range(4)
+        ]
+        scaled = [F.interpolate(c, self.patch, mode="bilinear", antialias=True) for c in crops]
+        both = torch.stack(scaled, 1)
+        return both[0], both[1]

@@ -1,0 +1,146 @@
+"""The measurement tower: what the dense encoder reads out of a blurred picture y.
+
+It has no model of the blur. An equaliser looks at local power spectra and predicts a filter for
+each neighbourhood at a quarter of the resolution; a small U-Net then corrects the filtered
+picture. A plain network must learn to recognise a blur and to filter for it in the same weights,
+which takes far longer than predicting gains for a filter that is already there.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cldps_lib.diffusion.prior import MEAN
+from cldps_lib.networks import Block, UNet, pad_to_multiple, zeroed
+from cldps_lib.operators.base import pad_reflect
+
+CELL = 4  # px in a cell, the unit of the quarter-size grid
+HOP, WINDOW = 8, 32  # cells between neighbourhoods, and across one
+BINS = WINDOW * (WINDOW // 2 + 1)
+HINTS = 8  # channels that the equaliser passes on to the U-Net
+
+
+def shrink(x: Tensor, factor: int) -> Tensor:
+    return F.interpolate(x, scale_factor=1 / factor, mode="bicubic", antialias=True)
+
+
+def enlarge(x: Tensor, factor: int) -> Tensor:
+    return F.interpolate(x, scale_factor=factor, mode="bicubic", antialias=True)
+
+
+def _windows(x: Tensor, hop: int) -> Tensor:
+    """(B, C, rows, columns, WINDOW, WINDOW) views of a padded picture."""
+    return x.unfold(2, WINDOW, hop).unfold(3, WINDOW, hop)
+
+
+def _hann(size: int, like: Tensor) -> Tensor:
+    taper = torch.sin(torch.pi * (torch.arange(size).to(like) + 0.5) / size) ** 2
+    return taper[:, None] * taper
+
+
+def _local_power(grey: Tensor, hop: int) -> Tensor:
+    """Power spectra (B, BINS, rows, columns) of a Laplacian, which flattens a photo's spectrum."""
+    inner = grey[..., 1:-1, 1:-1]
+    around = grey[..., 2:, 1:-1] + grey[..., :-2, 1:-1] + grey[..., 1:-1, 2:] + grey[..., 1:-1, :-2]
+    padded = F.pad(4 * inner - around, [(WINDOW - hop) // 2 + 1] * 4)
+    spectra = torch.fft.rfft2(_windows(padded, hop)[:, 0] * _hann(WINDOW, grey).sqrt())
+    return (spectra.real**2 + spectra.imag**2).flatten(3).permute(0, 3, 1, 2)
+
+
+def _filter_locally(low: Tensor, gains: Tensor) -> Tensor:
+    """Filter each neighbourhood of `low` by its gains (B, 2·BINS, rows, columns), and blend."""
+    margin, keep = (WINDOW - HOP) // 2, slice(HOP, WINDOW - HOP)
+    spectra = torch.fft.rfft2(_windows(pad_reflect(low, (margin,) * 2, (margin,) * 2), HOP))
+    gains = gains.float().permute(0, 2, 3, 1).unflatten(3, (WINDOW, -1, 2)).contiguous()
+    tiles = torch.fft.irfft2(spectra * torch.view_as_complex(gains)[:, None])[..., keep, keep]
+    taper = _hann(2 * HOP, low)
+
+    def overlap_add(pieces: Tensor) -> Tensor:
+        columns = pieces.permute(0, 1, 4, 5, 2, 3).flatten(4).flatten(1, 3)
+        return F.fold(columns, low.shape[-2:], 2 * HOP, stride=HOP, padding=HOP // 2)
+
+    return overlap_add(tiles * taper) / overlap_add(taper.expand_as(tiles[:1, :1]))
+
+
+class Equaliser(nn.Module):
+    """Predicts and applies the local filters. Neighbours, and the whole picture, vote on each."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.local = nn.Conv2d(2 * BINS, width, 1)
+        self.overall = nn.Linear(2 * BINS, width)
+        self.place = nn.Conv2d(2, width, 1)
+        self.edges = nn.ModuleList(  # the phase, which power spectra lack
+            [nn.Conv2d(1, 32, 4, stride=2, padding=1), nn.Conv2d(16, 64, 4, stride=2, padding=1)]
+        )
+        self.pooled_edges = nn.Conv2d(32, width, 1)
+        self.neighbours = nn.ModuleList(Block(width, 3 * width) for _ in range(depth))
+        self.votes = nn.ModuleList(nn.Linear(3 * width, width) for _ in range(depth))
+        self.hidden = nn.Conv2d(width, 2 * width, 1)
+        self.gains = zeroed(nn.Conv2d(width, 2 * BINS, 1))
+        self.hints = nn.Conv2d(width, HINTS, 1)
+
+    def _describe(self, y: Tensor, low: Tensor, place: Tensor) -> Tensor:
+        grey, low_grey = y.mean(1, keepdim=True), low.mean(1, keepdim=True)
+        power = torch.cat([_local_power(shrink(grey, 2), 2 * HOP), _local_power(low_grey, HOP)], 1)
+        local = (power + 0.02).log() / 2
+        overall = (power.mean((2, 3)) + 0.02).log() / 2 + local.mean((2, 3))
+        edges = 8 * (low_grey - F.avg_pool2d(F.pad(low_grey, [2] * 4, mode="replicate"), 5, 1))
+        for layer in self.edges:
+            value, gate = layer(edges).chunk(2, 1)
+            edges = value * F.hardtanh(gate)
+        h = self.local(local) + self.place(place) + self.pooled_edges(F.avg_pool2d(edges, 2))
+        return h + self.overall(overall)[..., None, None]
+
+    def forward(self, y: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
+        """The change to `low`, the quarter-size y, and hints for each of its cells."""
+        rows, columns = (torch.linspace(-1, 1, side // HOP).to(y) for side in low.shape[-2:])
+        place = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
+        h = self._describe(y, low, place)
+        for block, vote in zip(self.neighbours, self.votes, strict=True):
+            # Means and first moments over the picture: enough to place a centre of rotation.
+            moments = [h, 2 * h * place[:, :1], 2 * h * place[:, 1:]]
+            summary = torch.cat([moment.mean((2, 3)) for moment in moments], 1)
+            h = block(h + 0.5 * F.hardtanh(vote(summary))[..., None, None], summary)
+        value, gate = self.hidden(h).chunk(2, 1)
+        gains = self.gains(value * F.hardtanh(gate))
+        hints = F.interpolate(self.hints(h), scale_factor=HOP, mode="bilinear")
+        return _filter_locally(low - MEAN, gains * self._reach(gains)), hints
+
+    @staticmethod
+    def _reach(like: Tensor) -> Tensor:
+        """Scales the gains by frequency: no blur changes the mean, and little changes near it."""
+        rows, columns = torch.fft.fftfreq(WINDOW), torch.fft.rfftfreq(WINDOW)
+        reach = (4 * torch.hypot(rows[:, None], columns)).clamp(max=0.7)
+        return reach.flatten().repeat_interleave(2).to(like)[:, None, None]
+
+
+class Tower(nn.Module):
+    """Maps y (B, 3, H, W) to a picture-shaped map, which the encoder turns into keys."""
+
+    def __init__(self, width: int = 96, depth: int = 4, cell_width: int = 32) -> None:
+        super().__init__()
+        self.equaliser = Equaliser(width, depth)
+        widths = (cell_width, 3 * cell_width // 2, 2 * cell_width)
+        cell = 3 * CELL**2
+        self.unet = UNet(cell + 3 + HINTS, cell + 2, widths, (2, 1, 2), context=HINTS)
+
+    def equalise(self, y: Tensor) -> Tensor:
+        """For each cell of y: its colour, the equaliser's change to it, and the hints."""
+        low = shrink(y, CELL)
+        return torch.cat([low, *self.equaliser(y, low)], 1)
+
+    def refine(self, y: Tensor, cells: Tensor) -> Tensor:
+        """The local part, which training runs on crops of y and its cells."""
+        low, change, hints = cells.split([3, 3, HINTS], 1)
+        coarse, middle = enlarge(low, CELL), enlarge(shrink(y, 2), 2)
+        seen = F.pixel_unshuffle(10 * (y - coarse) + (coarse - MEAN), CELL)
+        out = self.unet(torch.cat([seen, 8 * change, hints], 1), hints.mean((2, 3)))
+        # Where y is blurred its two finest bands are mere noise, and gates shut them.
+        keep = F.interpolate(out[:, :2], scale_factor=CELL, mode="bilinear") + 0.5
+        detail = keep[:, :1] * (middle - coarse) + keep[:, 1:] * (y - middle)
+        return coarse + enlarge(change, CELL) + detail + F.pixel_shuffle(out[:, 2:], CELL) / 20
+
+    def forward(self, y: Tensor) -> Tensor:
+        padded = pad_to_multiple(y, CELL * HOP)
+        return self.refine(padded, self.equalise(padded))[..., : y.shape[2], : y.shape[3]]

@@ -1,0 +1,32 @@
+"""Where the work runs: CPU or GPU, alone or as one of torchrun's processes."""
+
+import os
+
+import torch
+import torch.distributed as dist
+
+
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else this process's GPU if there is one, or else the CPU."""
+    if name is not None:
+        return torch.device(name)
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on GPUs that have it natively, and full precision elsewhere."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def join_group(device: torch.device) -> tuple[int, int]:
+    """This process's rank and the number of processes: (0, 1) unless torchrun started it."""
+    if not dist.is_torchelastic_launched():
+        return 0, 1
+    if not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    return dist.get_rank(), dist.get_world_size()

@@ -1,0 +1,54 @@
+"""Samplers: functions of a denoiser, a start x at the first noise level, and the levels.
+
+CL-DPS's Algorithms 1 and 2 fail as printed; `docs/paper.md` lists the corrections made here.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from cldps_lib.diffusion.prior import Denoiser
+
+
+class Noise:
+    """White noise from one generator a picture, so neither batch nor device changes a draw."""
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        self.generators = [torch.Generator().manual_seed(seed % 2**63) for seed in seeds]
+
+    def like(self, x: Tensor) -> Tensor:
+        draws = [torch.randn(x.shape[1:], generator=g, dtype=x.dtype) for g in self.generators]
+        return torch.stack(draws).to(x.device)
+
+
+Sampler = Callable[[Denoiser, Tensor, Sequence[float], Noise], Tensor]
+
+
+def ddpm(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
+    """Ancestral sampling (Algorithm 1): draw the next state given this one and the estimate."""
+    for sigma, after in pairwise(levels):
+        kept = (after / sigma) ** 2
+        x = denoise(x, sigma).lerp(x, kept)
+        if after > 0:
+            x = x + after * math.sqrt(1 - kept) * noise.like(x)
+    return x
+
+
+def dpmpp(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
+    """DPM-Solver++(2M) (Algorithm 2): the probability-flow ODE to second order. It adds no noise."""
+    previous: tuple[Tensor, float] | None = None
+    for sigma, after in pairwise(levels):
+        target = estimate = denoise(x, sigma)
+        if after > 0:
+            h = math.log(sigma / after)
+            if previous is not None:
+                target = estimate + h / (2 * previous[1]) * (estimate - previous[0])
+            previous = estimate, h
+        x = target.lerp(x, after / sigma)
+    return x
+
+
+SAMPLERS: dict[str, Sampler] = {"ddpm": ddpm, "dpmpp": dpmpp}

@@ -1,0 +1,48 @@
+"""Noise levels, from high to low, on the [0, 1] scale of the pictures.
+
+The papers use the variance-preserving state x_t = √ᾱ_t·x₀ + √(1 − ᾱ_t)·n, with x₀ in [−1, 1].
+That is the same process as ours, with σ = √((1 − ᾱ_t) / ᾱ_t) / 2: see `to_vp`.
+"""
+
+import torch
+from torch import Tensor
+
+from cldps_lib.errors import InputError
+
+
+def alpha_bars() -> Tensor:
+    """ᾱ_t for DDPM's thousand steps, with β from 0.0001 to 0.02."""
+    return (1 - torch.linspace(1e-4, 0.02, 1000, dtype=torch.float64)).cumprod(0)
+
+
+def sigma_of(alpha_bar: Tensor) -> Tensor:
+    return ((1 - alpha_bar) / alpha_bar).sqrt() / 2
+
+
+def vp_gain(sigma: float | Tensor) -> float | Tensor:
+    """√ᾱ at noise level σ."""
+    return (1 + 4 * sigma**2) ** -0.5
+
+
+def to_vp(x: Tensor, sigma: float | Tensor) -> Tensor:
+    """The papers' x_t for our x at noise level σ."""
+    return (2 * x - 1) * vp_gain(sigma)
+
+
+def _check(steps: int, most: int = 10**6) -> None:
+    if not 1 <= steps <= most:
+        raise InputError(f"The number of steps must be from 1 to {most}, not {steps}.")
+
+
+def ddpm_levels(steps: int = 1000) -> list[float]:
+    """DDPM's schedule at `steps` evenly spaced timesteps from the last, and then 0."""
+    _check(steps, 1000)
+    timesteps = torch.linspace(999, 0, steps).round().long()
+    return [*sigma_of(alpha_bars())[timesteps].tolist(), 0.0]
+
+
+def karras_levels(steps: int, high: float = 78.7, low: float = 0.005, rho: float = 7) -> list[float]:
+    """`steps` levels evenly spaced in σ^(1/ρ), and then 0. The default range is DDPM's."""
+    _check(steps)
+    roots = torch.linspace(high ** (1 / rho), low ** (1 / rho), steps, dtype=torch.float64)
+    return [*(roots**rho).tolist(), 0.0]

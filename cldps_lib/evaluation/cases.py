@@ -1,0 +1,84 @@
+"""Test cases: a sharp picture with its measurement, simulated or real."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cldps_lib.errors import InputError, check_choice
+from cldps_lib.files import PathLike
+from cldps_lib.images import find_pictures, open_picture, square, to_tensor
+from cldps_lib.operators.base import Operator
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.protocols import PAPER_FAMILIES, PROTOCOLS
+from cldps_lib.samples import sample_pictures
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """x and y are (1, 3, H, W). Blind methods are shown y alone."""
+
+    dataset: str
+    protocol: str
+    family: str
+    picture: str
+    x: Tensor
+    y: Tensor
+    operator: Operator
+    noise: float
+    seed: int
+
+
+def load_pictures(folder: PathLike, count: int | None = None, size: int = 256) -> dict[str, Tensor]:
+    """The first `count` pictures of a folder as squares, by path. "" gives the bundled samples."""
+    if not folder:
+        return sample_pictures(count, size)
+    return {
+        path.relative_to(folder).as_posix(): square(to_tensor(open_picture(path).pixels), size)
+        for path in find_pictures(folder)[:count]
+    }
+
+
+def simulate(
+    pictures: Mapping[str, Tensor],
+    families: Sequence[str] = PAPER_FAMILIES,
+    protocol: str = "benchmark",
+    *,
+    dataset: str = "samples",
+    noise: float | None = None,
+    seed: int = 0,
+) -> list[Case]:
+    """Blur each picture once for each family. The draw depends on the two names and `seed` alone."""
+    check_choice("protocol", protocol, PROTOCOLS)
+    cases = []
+    for name, x in pictures.items():
+        for family in families:
+            own_seed = zlib.crc32(f"{seed} {name} {family}".encode())
+            rng = np.random.default_rng(own_seed)
+            capture = PROTOCOLS[protocol].draw(family, rng, max(x.shape[-2:]))
+            capture = capture if noise is None else replace(capture, noise=noise)
+            y = capture.measure(x, rng)
+            labels = (dataset, protocol, family, name)
+            cases.append(Case(*labels, x, y, capture.operator, capture.noise, own_seed))
+    return cases
+
+
+def levin(folder: PathLike) -> list[Case]:
+    """Really shaken photos: `imI_kK_blurred.png` and `imI_kK_sharp.png`, with kernels `kK.npy`.
+
+    Levin et al., "Understanding and Evaluating Blind Deconvolution Algorithms". The pairs are
+    offset by a few pixels, so score them with `aligned_psnr`. Their noise is about 0.01.
+    """
+    cases = []
+    for seed, path in enumerate(sorted(Path(folder).glob("*_blurred.png"))):
+        name = path.stem.removesuffix("_blurred")
+        x, y = (to_tensor(open_picture(p).pixels) for p in (path.with_stem(f"{name}_sharp"), path))
+        kernel = torch.from_numpy(np.load(path.with_name(f"{name.split('_')[1]}.npy")))
+        cases.append(Case("levin", "real", "motion", name, x, y, Convolution(kernel), 0.01, seed))
+    if not cases:
+        raise InputError(f"{folder} holds no files named like im1_k1_blurred.png.")
+    return cases

@@ -1,0 +1,121 @@
+"""Metrics for pictures (1, C, H, W) in [0, 1]. Results are clamped, never stretched.
+
+LPIPS, FID and KID download their networks from huggingface.co on first use.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from torch import Tensor, nn
+
+
+def _array(x: Tensor) -> np.ndarray:
+    return x[0].detach().clamp(0, 1).cpu().numpy()
+
+
+def psnr(x: Tensor, truth: Tensor) -> float:
+    return float(peak_signal_noise_ratio(_array(truth), _array(x), data_range=1))
+
+
+def aligned_psnr(x: Tensor, truth: Tensor, reach: int = 5) -> float:
+    """The best PSNR over whole-pixel shifts of up to `reach`, without a border that wide."""
+    inner = truth[..., reach:-reach, reach:-reach]
+    height, width = inner.shape[-2:]
+    x = x.clamp(0, 1)
+    shifts = product(range(2 * reach + 1), repeat=2)
+    shifted = (x[..., i : i + height, j : j + width] for i, j in shifts)
+    return psnr(min(shifted, key=lambda view: F.mse_loss(view, inner).item()), inner)
+
+
+def ssim(x: Tensor, truth: Tensor) -> float:
+    """With the original paper's Gaussian window, averaged over the colours."""
+    window = {"gaussian_weights": True, "use_sample_covariance": False}
+    return float(structural_similarity(_array(truth), _array(x), data_range=1, channel_axis=0, **window))
+
+
+class _Remembering(nn.Module):
+    """Answers at once for either of its last two inputs: a sweep scores many results per truth."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.recent: list[tuple[Tensor, Any]] = []
+
+    def forward(self, x: Tensor) -> Any:
+        known = [entry for entry in self.recent if torch.equal(entry[0], x)]
+        entry = known[0] if known else (x, self.network(x.to(memory_format=torch.channels_last)))
+        self.recent = [*self.recent[-1:], entry]
+        return entry[1]
+
+
+@cache
+def _lpips_network(device: torch.device) -> nn.Module:
+    import lpips as library
+    import timm
+
+    # The library's own VGG comes from another host. Without this load, its scores are nonsense.
+    network = library.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    vgg = timm.create_model("vgg16.tv_in1k", pretrained=True).features.state_dict()
+    network.net.load_state_dict({k: vgg[k.split(".", 1)[1]] for k in network.net.state_dict()})
+    network.net = _Remembering(network.net.to(memory_format=torch.channels_last))
+    return network.to(device).eval()
+
+
+@torch.no_grad()
+def lpips(x: Tensor, truth: Tensor) -> float:
+    """LPIPS with VGG-16, the network that the DPS family of papers uses."""
+    return _lpips_network(x.device)(truth, x.clamp(0, 1), normalize=True).item()
+
+
+METRICS: dict[str, Callable[[Tensor, Tensor], float]] = {
+    "psnr": psnr,
+    "aligned_psnr": aligned_psnr,
+    "ssim": ssim,
+    "lpips": lpips,
+}
+OFFLINE = ("psnr", "aligned_psnr", "ssim")
+
+
+class _Given(nn.Identity):
+    """Lets torchmetrics take features that are already computed."""
+
+    num_features = 2048
+
+
+@cache
+def _inception() -> nn.Module:
+    import timm
+
+    network = timm.create_model("inception_v3.tv_in1k", pretrained=True, num_classes=0)
+    return network.to(memory_format=torch.channels_last).eval()
+
+
+@torch.no_grad()
+def inception_features(pictures: Sequence[Tensor]) -> Tensor:
+    """(N, 2048) from torchvision's Inception-v3, which is not the network behind the papers' FID."""
+    resized = (F.interpolate(x.cpu().clamp(0, 1), 299, mode="bilinear", antialias=True) for x in pictures)
+    return torch.cat([_inception()(2 * x - 1) for x in resized])
+
+
+def distribution_distances(features: Tensor, truths: Tensor) -> dict[str, float]:
+    """FID and KID between two sets of features. Below thousands of pictures, trust only KID."""
+    from torchmetrics.image.fid import FrechetInceptionDistance
+    from torchmetrics.image.kid import KernelInceptionDistance
+
+    # Both sets lie in the span of their N rows. Rotating into it changes no distance, and turns
+    # FID's 2048×2048 eigenproblem into a small one.
+    both = torch.cat([features, truths]).double()
+    span, given = torch.linalg.qr(both.T).Q, _Given()
+    given.num_features = span.shape[1]
+    fid = FrechetInceptionDistance(given)
+    kid = KernelInceptionDistance(_Given(), subsets=1, subset_size=min(len(features), len(truths)))
+    for values, real in ((features, False), (truths, True)):
+        fid.update(values.double() @ span, real)
+        kid.update(values, real)
+    return {"fid": fid.compute().item(), "kid": kid.compute()[0].item()}

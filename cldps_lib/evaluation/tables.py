@@ -1,0 +1,75 @@
+"""Results tables: tidy CSV files with a row for each picture, method and setting."""
+
+import csv
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cldps_lib.errors import InputError
+from cldps_lib.files import PathLike, atomic
+
+FORMAT = 1
+TEXT = ["method", "dataset", "protocol", "family", "picture", "settings", "key"]
+_FORMULA = r"^(?=[=+\-@\t\r'])"  # a spreadsheet would run a cell that starts so
+
+
+def write_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Text that looks like a formula gets a leading apostrophe, which `read_table` removes."""
+    guarded = {name: table[name].map(lambda text: re.sub(_FORMULA, "'", text)) for name in TEXT}
+    with atomic(path) as partial:
+        table.assign(**guarded, format=FORMAT).to_csv(partial, index=False, float_format="%.6g")
+
+
+def read_table(path: PathLike) -> pd.DataFrame:
+    """Read a table, also after a spreadsheet has saved it with another separator."""
+    try:
+        text = dict.fromkeys(TEXT, lambda cell: cell.removeprefix("'"))
+        table = pd.read_csv(path, sep=None, engine="python", converters=text, encoding="utf-8-sig")
+        table = table.dropna(subset="format").astype(dict.fromkeys(table.columns.drop(TEXT), float))
+    except (OSError, KeyError, ValueError, csv.Error) as error:
+        raise InputError(f"{path} is not a results table as cldps writes them: {error}") from error
+    if (table["format"] > FORMAT).any():
+        raise InputError(f"{path} was written by a newer cldps. Upgrade to read it.")
+    return table.drop(columns="format").astype({"seed": "int64"}).reset_index(drop=True)
+
+
+def _mean_and_error(values: pd.Series, digits: int) -> str:
+    error = f" ± {values.sem():.{digits}f}" if values.count() > 1 else ""
+    return f"{values.mean():.{digits}f}{error}" if values.count() else ""
+
+
+def summarise(
+    table: pd.DataFrame, values: Sequence[str], by: Sequence[str] = ("family", "method")
+) -> pd.DataFrame:
+    """The number of pictures, and each value's mean ± standard error as text."""
+    groups = table.groupby(list(by), sort=False)
+    digits = {name: 3 if name.startswith(("ssim", "lpips")) else 2 for name in values}
+    columns = {name: groups[name].agg(_mean_and_error, digits[name]) for name in values}
+    return pd.DataFrame({"n": groups.size(), **columns})
+
+
+def paired(table: pd.DataFrame, baseline: str, value: str = "psnr") -> pd.DataFrame:
+    """Each method's `value` less the baseline method's on the same cases, with a verdict.
+
+    A difference within two standard errors of zero is "no difference".
+    """
+    cases = ["dataset", "protocol", "family", "noise", "picture"]
+    wide = table.pivot_table(value, cases, "method", sort=False)
+    change = wide.drop(columns=baseline).sub(wide[baseline], axis=0)
+    result = pd.DataFrame({"n": change.count(), "change": change.mean(), "error": change.sem()})
+    verdict = result["change"].map(lambda mean: "higher" if mean > 0 else "lower")
+    clear = result["change"].abs() > 2 * result["error"]
+    return result.assign(verdict=verdict.where(clear, "no difference"))
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    """A table, with its index, whose cells stay plain text."""
+    flat = table.reset_index()
+
+    def line(cells: Sequence[object]) -> str:
+        escaped = (re.sub(r"([\\|<>*`\[\]])", r"\\\1", " ".join(str(c).split())) for c in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.fillna("").to_numpy().tolist()]
+    return "\n".join(map(line, rows))

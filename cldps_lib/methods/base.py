@@ -1,0 +1,57 @@
+"""What every method takes and gives."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from torch import Tensor
+from tqdm import tqdm
+
+from cldps_lib.diffusion.prior import Denoiser
+from cldps_lib.errors import InputError
+from cldps_lib.operators.base import Operator
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Blurred pictures y (B, 3, H, W), with all that a blind method may know about them."""
+
+    y: Tensor
+    prior: Denoiser
+    seeds: Sequence[int]  # one a picture
+    blur: str = "auto"  # a family's name, never its parameters
+    callback: Callable[[Tensor, Tensor, float], None] | None = None  # (state, estimate, σ)
+    progress: bool = False
+
+    @contextmanager
+    def watching(self, denoise: Denoiser, calls: int) -> Iterator[Denoiser]:
+        """The same denoiser, which also feeds the callback and a progress bar of `calls` steps."""
+
+        def watched(x: Tensor, sigma: float) -> Tensor:
+            estimate = denoise(x, sigma)
+            if self.callback is not None:
+                self.callback(x, estimate, sigma)
+            bar.update()
+            return estimate
+
+        with tqdm(total=calls, disable=not self.progress, leave=False, delay=1) as bar:
+            yield watched
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Restored pictures (B, 3, H, W), and each one's blur if the method estimates it."""
+
+    x: Tensor
+    operators: Sequence[Operator] | None = None
+
+
+Method = Callable[[Problem], Solution]
+"""The library's methods are frozen dataclasses, whose fields are their settings."""
+
+
+def kernel_size(most: int, y: Tensor) -> int:
+    """The side of the kernel to estimate: `most`, unless that is over half of the picture."""
+    if most < 1:
+        raise InputError(f"A kernel's size is at least 1, not {most}.")
+    return min(most, min(y.shape[-2:]) // 2 | 1)

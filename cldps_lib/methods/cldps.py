@@ -1,0 +1,84 @@
+"""CL-DPS: diffusion sampling guided by a contrastive likelihood. It never estimates the blur.
+
+"CL-DPS: A Contrastive Learning Approach to Blind Nonlinear Inverse Problem Solving via Diffusion
+Posterior Sampling", Algorithms 1 and 2 and appendix E.
+"""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cldps_lib.contrastive.dense import DenseEncoder
+from cldps_lib.contrastive.encoder import DICTIONARY, Encoder, log_softmax, similarity
+from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
+from cldps_lib.diffusion.guidance import POINTS, Weight, cosine_weight, guided, step_weight
+from cldps_lib.diffusion.samplers import SAMPLERS, Noise
+from cldps_lib.diffusion.schedules import ddpm_levels, karras_levels
+from cldps_lib.errors import InputError, check_choice
+from cldps_lib.files import PathLike
+from cldps_lib.methods.base import Problem, Solution
+
+
+@dataclass(frozen=True)
+class CLDPS:
+    """The defaults suit the shipped dense encoder; `PAPER` holds the printed algorithm."""
+
+    encoder: PathLike | Encoder | None = "shipped"  # a checkpoint file, or an encoder
+    sampler: str = "ddpm"  # or "dpmpp"
+    steps: int = 4
+    noise_range: tuple[float, float] | None = (1.0, 0.03)  # None: all of DDPM's schedule
+    strength: float = 1.0  # η or λ; for a dense encoder, how much more to trust y than it learnt to
+    point: str | None = None  # where the gradient is taken; None: where the encoder was trained
+    dictionary: int = 0  # the number of negatives; 0 is numerator-only guidance
+
+    def __post_init__(self) -> None:
+        check_choice("sampler", self.sampler, SAMPLERS)
+        check_choice("guidance point", self.point or POINTS[0], POINTS)
+        if not 0 <= self.dictionary <= DICTIONARY:
+            raise InputError(f"dictionary must be from 0 to {DICTIONARY}, not {self.dictionary}.")
+        if not self.strength > 0:
+            raise InputError(f"strength must be above 0, not {self.strength}.")
+
+    def levels(self) -> list[float]:
+        if self.noise_range is not None:
+            return karras_levels(self.steps, *self.noise_range)
+        return ddpm_levels(self.steps) if self.sampler == "ddpm" else karras_levels(self.steps)
+
+    def _weight(self, encoder: Encoder, patches: int) -> Weight:
+        if isinstance(encoder, DenseEncoder):
+            return lambda sigma: encoder.step_size(patches)
+        if self.sampler == "ddpm":
+            return step_weight(self.strength, self.levels())
+        return cosine_weight(self.strength / encoder.temperature, self.levels())
+
+    def __call__(self, problem: Problem) -> Solution:
+        y, levels, noise = problem.y, self.levels(), Noise(problem.seeds)
+        if self.encoder is None:
+            raise InputError(
+                "The paper preset's encoder is not shipped. Train one with the notebook "
+                "02_train_encoder, and pass its file as encoder."
+            )
+        source = shipped_encoder(problem.blur) if self.encoder == "shipped" else self.encoder
+        encoder = load_encoder(source, y.device)
+        point, keys = self.point or encoder.point, encoder.keys(y)  # y is encoded once
+        negatives, tau = encoder.dictionary[: self.dictionary], encoder.temperature
+
+        def log_likelihood(x: Tensor, sigma: float) -> Tensor:
+            if isinstance(encoder, DenseEncoder):  # a tempered y counts as it would at higher noise
+                sigma = sigma * math.sqrt(self.strength)
+            queries, _ = encoder.encode(x, sigma, noisy=point == "state")
+            if self.dictionary:
+                return tau * log_softmax(queries, keys, negatives, tau)
+            return similarity(queries, keys)
+
+        denoise = guided(problem.prior, log_likelihood, self._weight(encoder, keys.shape[1]), point)
+        if self.noise_range is None:
+            start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(y)
+        else:
+            start = y + levels[0] * noise.like(y)
+        with problem.watching(denoise, self.steps) as denoise:
+            return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))
+
+
+PAPER = CLDPS(encoder=None, steps=1000, noise_range=None, strength=20.0)

@@ -1,0 +1,124 @@
+"""Pan-ℓ0: blind deconvolution without learning.
+
+Pan et al., "L0-Regularized Intensity and Gradient Prior for Deblurring Text Images and Beyond".
+From coarse to fine, a cartoon of the picture and a kernel are fitted to each other in turn. The
+result is a total-variation deconvolution with that kernel.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from scipy.ndimage import label, sum_labels
+from torch import Tensor
+
+from cldps_lib.methods.base import Problem, Solution, kernel_size
+from cldps_lib.operators.canvas import Canvas, gradient_power, kernel_gains
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.kernel_fit import KernelFit, centred, unit_sum
+
+
+def _edges(x: Tensor) -> Tensor:
+    return torch.stack([x.roll(-1, -2) - x, x.roll(-1, -1) - x])
+
+
+def _deconvolve(
+    canvas: Canvas,
+    x: Tensor,
+    kernel: Tensor,
+    shrink: Callable[[Tensor, float], Tensor],
+    couplings: list[float],
+    dark: float = 0.0,
+) -> Tensor:
+    """Half-quadratic splitting: fit y and the shrunken edges, with an ever tighter coupling.
+
+    `dark` is the weight of the ℓ0 prior on intensities, which suits text.
+    """
+    gains, roughness = kernel_gains(kernel, canvas.size), gradient_power(canvas.size, x)
+    power, spectrum = gains.abs() ** 2, torch.fft.rfft2(x)
+    for i, coupling in enumerate(couplings):
+        if i < 4:  # by then the margin has settled
+            seen = canvas.filled(torch.fft.irfft2(gains * spectrum, canvas.size))
+            data = gains.conj() * torch.fft.rfft2(seen)
+        down, right = shrink(_edges(x), coupling)
+        pull = coupling * (down.roll(1, -2) - down + right.roll(1, -1) - right)
+        tie = coupling if dark else 0
+        if dark:
+            pull += tie * x * (x**2 >= dark / tie)
+        spectrum = (data + torch.fft.rfft2(pull)) / (power + coupling * roughness + tie)
+        x = torch.fft.irfft2(spectrum, canvas.size)
+    return x
+
+
+def _pruned(kernel: Tensor) -> Tensor:
+    """Drop faint taps, and islands that hold under a tenth of the weight."""
+    kernel = unit_sum(kernel * (kernel > kernel.amax((1, 2), keepdim=True) / 20))
+    for k in kernel:
+        islands, count = label(k.cpu().numpy() > 0, [[1] * 3] * 3)
+        weights = sum_labels(k.cpu().numpy(), islands, range(count + 1))
+        k *= torch.from_numpy(weights[islands] >= min(0.1, weights.max())).to(k)
+    return unit_sum(kernel)
+
+
+@dataclass(frozen=True)
+class PanL0:
+    size: int = 61  # of the kernel, at most
+    edge_cost: float = 4e-3  # λ_grad at the coarsest scale
+    dark_cost: float = 0.0  # λ_pixel
+    relax: float = 1.1  # each alternation divides the costs by this
+    least_cost: float = 3e-4
+    alternations: int = 5
+    ridge: float = 2.0
+    smoothing: float = 4e-3  # λ_tv of the final deconvolution
+
+    def _cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
+        def keep_strong(edges: Tensor, coupling: float) -> Tensor:
+            return edges * (edges.square().sum(0) >= cost / coupling)
+
+        couplings = [2 * cost * 2**i for i in range(math.ceil(math.log2(20 / cost)))]
+        dark = self.dark_cost * cost / self.edge_cost
+        return _deconvolve(canvas, x, kernel, keep_strong, couplings, dark)
+
+    def _refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
+        blurred = torch.fft.irfft2(kernel_gains(kernel, canvas.size) * torch.fft.rfft2(cartoon), canvas.size)
+        # Only the cartoon's edges inside the frame count: those outside it are guesses.
+        inside = torch.zeros_like(cartoon)
+        inside[canvas.frame][..., 1:-1, 1:-1] = 1
+        x, y = (
+            torch.fft.rfft2(torch.cat([*(_edges(z) * inside)], 1), norm="ortho")
+            for z in (cartoon, canvas.filled(blurred))
+        )
+        fit = KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
+        return _pruned(fit.solve(kernel, self.ridge, 0, steps=40))
+
+    def estimate(self, y: Tensor) -> Tensor:
+        """Centred kernels (B, n, n) for pictures y."""
+        grey, n, cost = y.mean(1, keepdim=True), kernel_size(self.size, y), self.edge_cost
+        kernel = F.pad(y.new_ones(len(y), 1, 1), [1] * 4)
+        for level in reversed(range(max(math.ceil(2 * math.log2(n / 7)), 0) + 1)):
+            scale = 2 ** (-level / 2)
+            side, shape = round(n * scale) | 1, [max(round(s * scale), 1) for s in y.shape[-2:]]
+            canvas = Canvas(F.interpolate(grey, shape, mode="bilinear", antialias=True), side)
+            kernel = unit_sum(F.interpolate(kernel[:, None], side, mode="bilinear")[:, 0])
+            start = canvas.extended()
+            for _ in range(self.alternations):
+                kernel = self._refit(canvas, self._cartoon(canvas, start, kernel, cost), kernel)
+                cost = max(cost / self.relax, self.least_cost)
+            kernel = centred(kernel)
+        return kernel
+
+    def __call__(self, problem: Problem) -> Solution:
+        def soften(edges: Tensor, coupling: float) -> Tensor:
+            size = edges.square().sum((0, 2), keepdim=True).sqrt().clamp(min=1e-9)
+            return edges * (1 - self.smoothing / coupling / size).clamp(min=0)
+
+        kernel = self.estimate(problem.y)
+        canvas = Canvas(problem.y, kernel.shape[-1])
+        couplings = [self.smoothing * 4 * 1.4**i for i in range(16)]
+        x = _deconvolve(canvas, canvas.extended(), kernel, soften, couplings)
+        return Solution(x[canvas.frame], [Convolution(k) for k in kernel])
+
+
+PAPER = PanL0(dark_cost=4e-3, smoothing=1e-3, least_cost=1e-4)

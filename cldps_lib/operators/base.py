@@ -1,0 +1,36 @@
+"""What every blur is."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+
+class Operator(ABC):
+    """A differentiable blur of pictures (B, C, H, W) of any size, which keeps their shape.
+
+    A subclass writes `__call__`. It holds fixed parameters; `protocols` draws random ones.
+    """
+
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        """Aᵀy, exactly: for a linear map, that is the gradient of ⟨Ax, y⟩ at any x."""
+        with torch.enable_grad():
+            x = torch.zeros_like(y, requires_grad=True)
+            return torch.autograd.grad(self(x), x, y, create_graph=y.requires_grad)[0]
+
+
+def reflect(index: Tensor, size: int) -> Tensor:
+    """Fold any pixel indices into [0, size), mirroring about the first and last pixels."""
+    return size - 1 - (index % max(2 * size - 2, 1) - (size - 1)).abs()
+
+
+def pad_reflect(x: Tensor, rows: tuple[int, int], columns: tuple[int, int]) -> Tensor:
+    """Mirror the last two axes outwards by (before, after) pixels, even beyond their own size."""
+    for axis, (before, after) in ((-2, rows), (-1, columns)):
+        size = x.shape[axis]
+        index = reflect(torch.arange(-before, size + after, device=x.device), size)
+        x = x.index_select(axis, index)
+    return x

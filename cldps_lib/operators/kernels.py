@@ -1,0 +1,67 @@
+"""Blur kernels: square, non-negative, centred, and summing to 1."""
+
+import math
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFilter
+from torch import Tensor
+
+
+def _offsets(size: int) -> tuple[Tensor, Tensor]:
+    axis = torch.arange(size, dtype=torch.float64) - size // 2
+    return axis[:, None], axis[None, :]
+
+
+def _normalised(kernel: Tensor) -> Tensor:
+    return kernel / kernel.sum()
+
+
+def gaussian_kernel(sigma: float | Tensor, size: int = 61) -> Tensor:
+    rows, columns = _offsets(size)
+    return _normalised(torch.exp(-(rows**2 + columns**2) / (2 * sigma**2 + 1e-12)))
+
+
+def disc_kernel(radius: float, size: int = 61) -> Tensor:
+    """Defocus: a disc whose rim is one pixel soft."""
+    return _normalised((radius + 0.5 - torch.hypot(*_offsets(size))).clamp(0, 1))
+
+
+def line_kernel(length: float, angle: float, size: int = 61) -> Tensor:
+    """Steady motion over `length` px, `angle` degrees anticlockwise from the horizontal."""
+    rows, columns = _offsets(size)
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    along, across = columns * cos - rows * sin, columns * sin + rows * cos
+    return _normalised((length / 2 + 0.5 - along.abs()).clamp(0, 1) * (1 - across.abs()).clamp(0))
+
+
+def _random_path(rng: np.random.Generator, diagonal: float, intensity: float) -> np.ndarray:
+    """A shaky path's vertices, as complex numbers about their mean."""
+    budget = 0.75 * diagonal * (rng.uniform(1e-3, 1) + rng.uniform(0, intensity**2))
+    steps: list[float] = []
+    while sum(steps) < budget:
+        step = diagonal * (1.1 - intensity) * rng.beta(1, 30)
+        if step < budget:
+            steps.append(step)
+    cap, flip = rng.uniform(0, intensity * math.pi), rng.beta(2, 20)
+    first = rng.uniform(-cap, cap)
+    flips = np.cumprod(np.where(rng.random(len(steps) - 1) < flip, -1, 1))
+    sizes = rng.triangular(0, intensity * cap, cap + 0.1, len(steps) - 1)
+    headings = np.append(first, math.copysign(1, first) * flips * sizes)
+    vertices = np.cumsum(np.array(steps) * np.exp(1j * headings))
+    return (vertices - vertices.mean()) * np.exp(1j * rng.uniform(0, math.pi))
+
+
+def path_kernel(rng: np.random.Generator, intensity: float = 0.5, size: int = 61) -> Tensor:
+    """Camera shake as the papers simulate it: a random path, drawn at twice the size and shrunk.
+
+    `intensity`, in [0, 1], makes the path longer and more crooked.
+    """
+    diagonal = 2 * math.sqrt(2) * size
+    path = _random_path(rng, diagonal, intensity) + complex(size, size)
+    canvas = Image.new("L", (2 * size, 2 * size))
+    points = [(point.real, point.imag) for point in path]
+    ImageDraw.Draw(canvas).line(points, fill=255, width=max(1, int(diagonal / 150)))
+    canvas = canvas.filter(ImageFilter.GaussianBlur(int(diagonal / 100)))
+    kernel = np.array(canvas.resize((size, size), Image.Resampling.LANCZOS), dtype=np.float64)
+    return _normalised(torch.from_numpy(kernel))

@@ -1,0 +1,94 @@
+"""Rotation and zoom blur: weighted sums of resampled views (CL-DPS, eq. 52 and 53).
+
+Both are linear in the picture. They are not convolutions, because the streak at a pixel depends
+on where it is. `exposure` holds one weight for each of the evenly spaced views, and `centre` is
+(row, column) as fractions of the picture, from its first pixel to its last.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.errors import InputError
+from cldps_lib.operators.base import Operator, reflect
+
+
+def bell(start: float, views: int = 21) -> Tensor:
+    """Gaussian weights from `start` to 3 standard deviations: −3 for rotation and 0 for zoom."""
+    return torch.softmax(-(torch.linspace(start, 3, views, dtype=torch.float64) ** 2) / 2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Rotation(Operator):
+    """Views from −`angle` to +`angle` degrees about `centre`, bilinear, with reflected borders."""
+
+    angle: float | Tensor
+    centre: tuple[float, float] | Tensor = (0.5, 0.5)
+    exposure: Tensor = field(default_factory=lambda: bell(-3), repr=False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        batch, channels, height, width = x.shape
+        like = {"dtype": x.dtype, "device": x.device}
+        # Points are (column, row), as grid_sample wants them, which maps each axis to [−1, 1].
+        half = torch.tensor([width - 1, height - 1], **like).clamp(min=1) / 2  # type: ignore[arg-type]
+        centre = 2 * torch.as_tensor(self.centre, **like).flip(0) - 1  # type: ignore[arg-type]
+        columns, rows = (torch.arange(side).to(x) for side in (width, height))
+        pixels = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+        outward = pixels / half - 1 - centre
+        sideways = (outward * half).flip(-1) * half.new_tensor([-1, 1]) / half
+
+        angles = torch.linspace(-1, 1, len(self.exposure)).to(x) * self.angle * math.pi / 180
+        stack = x.reshape(1, batch * channels, height, width)
+        total = torch.zeros_like(stack)
+        for weight, angle in zip(self.exposure.to(x), angles, strict=True):
+            grid = (centre + outward * angle.cos()).addcmul(sideways, angle.sin())
+            view = F.grid_sample(stack, grid[None], padding_mode="reflection", align_corners=True)
+            total = total.addcmul(view, weight)
+        return total.view(x.shape)
+
+
+def _rescale_rows(rows: Tensor, scale: Tensor, centre: float | Tensor) -> Tensor:
+    """Row u becomes the mean of `rows` (N, M) over a box at c + scale·(u − c).
+
+    The box is `scale` rows wide but never less than one, which is linear interpolation.
+    """
+    size = len(rows)
+    centre = centre * (size - 1)
+    width = scale.clamp(min=1)
+    middle = centre + scale * (torch.arange(size).to(rows) - centre)
+    start = middle[:, None] + (1 - width) / 2
+    taps = start.detach().floor() + torch.arange(math.ceil(width.item()) + 1).to(rows)
+    overlap = (torch.minimum(taps + 1, start + width) - torch.maximum(taps, start)).clamp(min=0)
+    index = reflect(taps.long(), size)
+    return F.embedding_bag(index, rows, per_sample_weights=overlap / width, mode="sum")
+
+
+@dataclass(frozen=True, eq=False)
+class Zoom(Operator):
+    """Views at scales from 1 to `factor` about `centre`, with reflected borders.
+
+    A dot at radius r smears over [r / factor, r], or over [r, r·factor] if `magnify`.
+    """
+
+    factor: float | Tensor
+    centre: tuple[float, float] | Tensor = (0.5, 0.5)
+    exposure: Tensor = field(default_factory=lambda: bell(0), repr=False)
+    magnify: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.factor >= 1:
+            raise InputError(f"A zoom factor is at least 1, not {self.factor}. See `magnify`.")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        batch, channels, height, width = x.shape
+        scales = 1 + torch.linspace(0, 1, len(self.exposure)).to(x) * (self.factor - 1)
+        rows = x.permute(2, 0, 1, 3).reshape(height, -1).contiguous()
+        total = x.new_zeros(width, height * batch * channels)
+        for weight, scale in zip(self.exposure.to(x), scales, strict=True):
+            step = 1 / scale if self.magnify else scale
+            columns = _rescale_rows(rows, step, self.centre[0]).view(-1, width).T.contiguous()
+            total = total.addcmul(_rescale_rows(columns, step, self.centre[1]), weight)
+        return total.view(width, height, batch, channels).permute(2, 3, 1, 0).contiguous()

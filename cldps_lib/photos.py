@@ -1,0 +1,80 @@
+"""Training pictures: random crops from a folder of photos."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cldps_lib.errors import InputError
+from cldps_lib.files import PathLike
+from cldps_lib.images import find_pictures, open_picture, to_tensor
+
+HOLD_OUT_EVERY = 15
+
+
+def split(folder: PathLike) -> tuple[list[Path], list[Path]]:
+    """A folder's pictures as (training, held out): every fifteenth is held out, for tuning."""
+    paths = find_pictures(folder)
+    held_out = paths[HOLD_OUT_EVERY - 1 :: HOLD_OUT_EVERY]
+    return sorted(set(paths) - set(held_out)), held_out
+
+
+def _decode(path: Path) -> Image.Image:
+    """A picture as 8-bit RGB of at most 1024 px a side, which bounds the cache."""
+    pixels = to_tensor(open_picture(path).pixels)[0].permute(1, 2, 0)
+    picture = Image.fromarray(pixels.mul(255).round().byte().numpy())
+    picture.thumbnail((1024, 1024), Image.Resampling.LANCZOS)
+    return picture
+
+
+class Photos:
+    """The training share of a folder, or the given files."""
+
+    def __init__(self, source: PathLike | Sequence[Path]) -> None:
+        self.paths = list(source) if isinstance(source, Sequence) and not isinstance(source, str) else split(source)[0]
+        if not self.paths:
+            raise InputError("Training needs at least one picture.")
+        self.decode: Callable[[Path], Image.Image] = lru_cache(maxsize=512)(_decode)
+
+    def describe(self) -> str:
+        """The count and a hash of the names and sizes, which tells one data set from another."""
+        listing = repr([(path.name, path.stat().st_size) for path in self.paths])
+        return f"{len(self.paths)} pictures, {hashlib.sha256(listing.encode()).hexdigest()[:12]}"
+
+    def crop(
+        self, size: int, rng: np.random.Generator, shrink: tuple[float, float] = (1.0, 2.5)
+    ) -> Tensor:
+        """A random square (3, size, size) of a random photo, shrunk by a factor in `shrink`."""
+        photo = self.decode(self.paths[rng.integers(len(self.paths))])
+        side = min(size * math.exp(rng.uniform(*np.log(shrink))), *photo.size)
+        left, top = (int(rng.integers(int(extent - side) + 1)) for extent in photo.size)
+        box = (left, top, left + side, top + side)
+        crop = photo.resize((size, size), Image.Resampling.LANCZOS, box)
+        return torch.from_numpy(np.array(crop)).permute(2, 0, 1) / 255
+
+
+def turn(x: Tensor, index: int) -> Tensor:
+    """One of the square's eight symmetries, applied to the last two axes."""
+    return (x.flip(-1) if index >= 4 else x).rot90(index % 4, (-2, -1))
+
+
+def turn_back(x: Tensor, index: int) -> Tensor:
+    """Undo `turn`. A symmetry with a mirror in it is its own inverse."""
+    return turn(x, index if index >= 4 else -index % 4)
+
+
+def recolour(x: Tensor, rng: np.random.Generator) -> Tensor:
+    """One random linear colour change for all of x (..., 3, H, W). It commutes with any blur."""
+    order = rng.permutation(3) if rng.random() < 0.3 else np.arange(3)
+    saturation = 0.0 if rng.random() < 0.05 else rng.uniform(0.6, 1.0)
+    matrix = saturation * np.eye(3)[order] + (1 - saturation) / 3
+    gains = rng.uniform(0.75, 1.0) * rng.uniform(0.88, 1.0, (3, 1)) ** (saturation > 0)
+    matrix = gains * matrix
+    lift = rng.uniform(0, 1 - gains.max())
+    return (torch.from_numpy(matrix).to(x) @ x.flatten(-2)).view(x.shape) + lift

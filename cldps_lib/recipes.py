@@ -1,0 +1,124 @@
+"""How each network is trained: its task, its data and its optimiser's settings."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cldps_lib import checkpoints
+from cldps_lib.checkpoints import Network
+from cldps_lib.contrastive.dense import DenseEncoder
+from cldps_lib.contrastive.pairs import Pairs, mix_for
+from cldps_lib.contrastive.patches import PatchEncoder
+from cldps_lib.contrastive.tasks import DENSE_LOSSES, Contrast, Losses, Readout
+from cldps_lib.diffusion.prior import Denoising, Prior
+from cldps_lib.errors import check_choice
+from cldps_lib.files import PathLike
+from cldps_lib.photos import Photos
+from cldps_lib.training import Plan, Task, train
+
+Recipe = Callable[..., tuple[Task, Plan]]
+"""(photos, plan, **settings) to the task, and the plan with the recipe's optimiser filled in."""
+
+
+def prior(
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 16, size: int = 64
+) -> tuple[Task, Plan]:
+    """The diffusion prior, new or from the checkpoint `start`."""
+    network = checkpoints.load(start, Prior).requires_grad_(True) if start else Prior()
+    return Denoising(network, photos, batch, size), plan
+
+
+def tower(
+    photos: Photos,
+    plan: Plan,
+    start: PathLike | None = None,
+    family: str = "auto",
+    protocol: str = "wide",
+    batch: int = 10,
+    size: int = 256,
+) -> tuple[Task, Plan]:
+    """The dense encoder's first stage, new or from the checkpoint `start`. It then restores."""
+    network = checkpoints.load(start, DenseEncoder) if start else DenseEncoder()
+    pairs = Pairs(photos, mix_for(family, protocol), size, seed=plan.seed + len(network.history))
+    return Readout(network, pairs, batch), replace(plan, weight_decay=0.15)
+
+
+def encoder(
+    photos: Photos,
+    plan: Plan,
+    start: PathLike = checkpoints.SHIPPED / "encoder.safetensors",
+    prior: PathLike = checkpoints.SHIPPED / "prior.safetensors",
+    family: str = "auto",
+    protocol: str = "wide",
+    batch: int = 4,
+    size: int = 160,
+    point: str = "estimate",
+    gradient: float = DENSE_LOSSES.gradient,
+) -> tuple[Task, Plan]:
+    """The dense encoder's second stage: the embedding, learnt anew around the tower in `start`."""
+    first = checkpoints.load(start, DenseEncoder)
+    network = DenseEncoder(**first.config | {"point": point})
+    network.tower = first.tower
+    network.history = [run for run in first.history if run["task"] == "readout"]
+    pairs = Pairs(photos, mix_for(family, protocol), size, reuse=2, seed=plan.seed)
+    losses = replace(DENSE_LOSSES, gradient=gradient)
+    task = Contrast(network, pairs, batch, losses, checkpoints.load(prior, Prior))
+    return task, replace(plan, optimiser="adamw", lr=1e-3, weight_decay=0, warmup=5)
+
+
+def paper(
+    photos: Photos,
+    plan: Plan,
+    family: str = "auto",
+    protocol: str = "paper",
+    backbone: str = "resnet18",
+    dimension: int = 128,
+    temperature: float = 0.07,
+    queue: int = 65536,
+    momentum: float = 0.996,
+    colour: float = 1.0,
+    batch: int = 256,
+    size: int = 256,
+    patch: int = 64,
+    resize: bool = True,
+    optimiser: str = "sgd",
+) -> tuple[Task, Plan]:
+    """The paper's encoder with its settings (G.1). `batch` counts views, four to a picture."""
+    network = PatchEncoder(backbone, dimension, patch, patch // 2, temperature, resize=resize)
+    pairs = Pairs(photos, mix_for(family, protocol), size, reuse=4, seed=plan.seed)
+    task = Contrast(network, pairs, max(batch // 4, 1), Losses(1, colour, 0, queue, momentum))
+    warmup = max((plan.steps or 0) * 5 // 400, 5)  # 5 of its 400 epochs
+    rate, decay = (0.03, 1e-4) if optimiser == "sgd" else (3e-3, 0.01)
+    plan = replace(plan, optimiser=optimiser, lr=rate, weight_decay=decay, warmup=warmup)
+    return task, replace(plan, decay="cosine", clip=math.inf if optimiser == "sgd" else 1)
+
+
+RECIPES: dict[str, Recipe] = {"prior": prior, "tower": tower, "encoder": encoder, "paper": paper}
+
+
+def train_recipe(
+    name: str,
+    pictures: PathLike | Sequence[Path],
+    output: PathLike,
+    steps: int | None = None,
+    minutes: float | None = None,
+    *,
+    seed: int = 0,
+    lr: float | None = None,
+    device: str | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Network:
+    """Train the network that a recipe names on a folder of pictures, or resume doing so."""
+    check_choice("recipe", name, RECIPES)
+    for setting in settings:
+        check_choice("setting", setting, list(inspect.signature(RECIPES[name]).parameters)[2:])
+    torch.manual_seed(seed)
+    task, plan = RECIPES[name](Photos(pictures), Plan(steps, minutes, seed=seed), **settings)
+    plan = replace(plan, lr=lr or plan.lr)
+    return train(task, plan, output, device=device, progress=progress)
