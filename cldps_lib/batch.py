@@ -6,7 +6,9 @@ from cldps_lib.errors import InputError
 from cldps_lib.images import check_destination, find_pictures
 
 
-def plan_outputs(source: Path, output: Path, overwrite: bool) -> tuple[list[tuple[Path, Path]], int]:
+def plan_outputs(
+    source: Path, output: Path, overwrite: bool
+) -> tuple[list[tuple[Path, Path]], int]:
     """The (input, output) pairs still to do, and the number of outputs that exist and are kept.
 
     A folder's outputs keep their inputs' relative paths, so no two collide, and running the
@@ -26,7 +28,9 @@ def plan_outputs(source: Path, output: Path, overwrite: bool) -> tuple[list[tupl
         ]
     inputs = {path.resolve() for path, _ in jobs}
     for path, target in jobs:
-        if target.resolve() in inputs or (target.exists() and path.exists() and target.samefile(path)):
+        if target.resolve() in inputs or (
+            target.exists() and path.exists() and target.samefile(path)
+        ):
             raise InputError(f"{target} is an input. Write the results somewhere else.")
     if not source.is_dir():
         check_destination(jobs[0][1], overwrite)

@@ -5,11 +5,16 @@ import os
 import torch
 import torch.distributed as dist
 
+from cldps_lib.errors import InputError
+
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or else this process's GPU if there is one, or else the CPU."""
     if name is not None:
-        return torch.device(name)
+        try:
+            return torch.empty(0, device=name).device
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"The device {name!r} cannot be used: {error}") from error
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return torch.device("cpu")
@@ -30,3 +35,7 @@ def join_group(device: torch.device) -> tuple[int, int]:
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return dist.get_rank(), dist.get_world_size()
+
+
+def is_first_process() -> bool:
+    return not dist.is_initialized() or dist.get_rank() == 0

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -27,3 +28,9 @@ def stamp(path: PathLike) -> tuple[tuple[int, int], ...]:
     """A cache key that changes whenever the file, or any file in the folder, is rewritten."""
     files = [Path(path), *sorted(Path(path).glob("**/*"))]
     return tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.is_file())
+
+
+def unused(path: Path) -> Path:
+    """`path`, or if that exists, the first of name-2, name-3, … that does not."""
+    numbered = (path.with_stem(f"{path.stem}-{n}") for n in count(2))
+    return next(candidate for candidate in chain([path], numbered) if not candidate.exists())

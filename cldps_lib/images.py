@@ -61,7 +61,9 @@ def _from_array(array: np.ndarray, name: object) -> Pixels:
     _check_size(name, *array.shape[:2])
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.kind not in "fb" and array.dtype not in (np.uint8, np.uint16):
-        raise PictureError(f"{name} has type {array.dtype}. Give uint8, uint16 or floats in [0, 1].")
+        raise PictureError(
+            f"{name} has type {array.dtype}. Give uint8, uint16 or floats in [0, 1]."
+        )
     pixels = img_as_float32(array)
     if not np.isfinite(pixels).all():
         raise PictureError(f"{name} holds NaN or infinity. Replace those pixels.")
@@ -89,7 +91,9 @@ def open_picture(image: ImageLike) -> Picture:
     if isinstance(image, Image.Image):
         return _from_pil(image, "The image")
     if not isinstance(image, str | Path):
-        raise PictureError(f"Give a path, a PIL image or a NumPy array, not {type(image).__name__}.")
+        raise PictureError(
+            f"Give a path, a PIL image or a NumPy array, not {type(image).__name__}."
+        )
     if not Path(image).is_file():
         raise PictureError(f"There is no file at {image}. Check the path.")
     try:

@@ -6,13 +6,16 @@ batch mates.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+M = TypeVar("M", bound=nn.Module)
 
-def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
+
+def zeroed(layer: M) -> M:
     """Start a layer at zero, so that the branch it ends starts as the identity."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -37,7 +37,11 @@ class Photos:
     """The training share of a folder, or the given files."""
 
     def __init__(self, source: PathLike | Sequence[Path]) -> None:
-        self.paths = list(source) if isinstance(source, Sequence) and not isinstance(source, str) else split(source)[0]
+        self.paths = (
+            list(source)
+            if isinstance(source, Sequence) and not isinstance(source, str)
+            else split(source)[0]
+        )
         if not self.paths:
             raise InputError("Training needs at least one picture.")
         self.decode: Callable[[Path], Image.Image] = lru_cache(maxsize=512)(_decode)

@@ -15,8 +15,9 @@ from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.pairs import Pairs, mix_for
 from cldps_lib.contrastive.patches import PatchEncoder
 from cldps_lib.contrastive.tasks import DENSE_LOSSES, Contrast, Losses, Readout
+from cldps_lib.diffusion.kernel_prior import KernelDenoising, KernelPrior
 from cldps_lib.diffusion.prior import Denoising, Prior
-from cldps_lib.errors import check_choice
+from cldps_lib.errors import check_choice, check_settings
 from cldps_lib.files import PathLike
 from cldps_lib.photos import Photos
 from cldps_lib.training import Plan, Task, train
@@ -90,7 +91,8 @@ def paper(
 ) -> tuple[Task, Plan]:
     """The paper's encoder with its settings (G.1). `batch` counts views, four to a picture."""
     network = PatchEncoder(backbone, dimension, patch, patch // 2, temperature, resize=resize)
-    pairs = Pairs(photos, mix_for(family, protocol), size, reuse=4, seed=plan.seed)
+    whole = (size, size)  # no photo can be shrunk this much, so each is used whole
+    pairs = Pairs(photos, mix_for(family, protocol), size, 4, plan.seed, shrink=whole)
     task = Contrast(network, pairs, max(batch // 4, 1), Losses(1, colour, 0, queue, momentum))
     warmup = max((plan.steps or 0) * 5 // 400, 5)  # 5 of its 400 epochs
     rate, decay = (0.03, 1e-4) if optimiser == "sgd" else (3e-3, 0.01)
@@ -98,7 +100,14 @@ def paper(
     return task, replace(plan, decay="cosine", clip=math.inf if optimiser == "sgd" else 1)
 
 
-RECIPES: dict[str, Recipe] = {"prior": prior, "tower": tower, "encoder": encoder, "paper": paper}
+def kernels(photos: Photos, plan: Plan, batch: int = 16) -> tuple[Task, Plan]:
+    """The baselines' kernel prior. Its data is synthetic, so the photos go unused."""
+    return KernelDenoising(KernelPrior(), batch), replace(plan, lr=4e-3)
+
+
+RECIPES: dict[str, Recipe] = {
+    recipe.__name__: recipe for recipe in (prior, tower, encoder, paper, kernels)
+}
 
 
 def train_recipe(
@@ -116,8 +125,8 @@ def train_recipe(
 ) -> Network:
     """Train the network that a recipe names on a folder of pictures, or resume doing so."""
     check_choice("recipe", name, RECIPES)
-    for setting in settings:
-        check_choice("setting", setting, list(inspect.signature(RECIPES[name]).parameters)[2:])
+    parameters = list(inspect.signature(RECIPES[name]).parameters.values())[2:]
+    check_settings(settings, {parameter.name: parameter.default for parameter in parameters})
     torch.manual_seed(seed)
     task, plan = RECIPES[name](Photos(pictures), Plan(steps, minutes, seed=seed), **settings)
     plan = replace(plan, lr=lr or plan.lr)

@@ -23,7 +23,14 @@ _CUTS = {
     "suit": ("astronaut.png", 0, 192, 320),
     "spoon": ("coffee.png", 280, 120, 280),
 }
-_TRAINING = ("rocket.jpg", "ihc.png", "hubble_deep_field.jpg", "retina.jpg", "brick.png", "coins.png")
+_TRAINING = (
+    "rocket.jpg",
+    "ihc.png",
+    "hubble_deep_field.jpg",
+    "retina.jpg",
+    "brick.png",
+    "coins.png",
+)
 
 
 def sample_pictures(count: int | None = None, size: int = 256) -> dict[str, Tensor]:

@@ -56,7 +56,9 @@ class DenseEncoder(Encoder):
     def _angles(self, x: Tensor) -> Tensor:
         # Neighbouring patches' similarities differ in the fourth decimal, beyond 16-bit floats.
         with torch.autocast(x.device.type, enabled=False):
-            centred = F.pad(x.to(self.filters) - MEAN, (0, -x.shape[3] % CELL, 0, -x.shape[2] % CELL))
+            centred = F.pad(
+                x.to(self.filters) - MEAN, (0, -x.shape[3] % CELL, 0, -x.shape[2] % CELL)
+            )
             return RADIANS * F.conv2d(centred, self.filters, stride=CELL, padding=CELL)
 
     def _vectors(self, angles: Tensor, weights: Tensor) -> Tensor:

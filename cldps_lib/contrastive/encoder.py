@@ -56,5 +56,5 @@ def logits(queries: Tensor, keys: Tensor, negatives: Tensor, temperature: float)
 
 
 def log_softmax(queries: Tensor, keys: Tensor, negatives: Tensor, temperature: float) -> Tensor:
-    """Denominator-aware guidance: the mean over patches of log π₊. The sum includes the positive."""
+    """Denominator-aware guidance: the mean over patches of log π₊, whose sum has the positive."""
     return logits(queries, keys, negatives, temperature).log_softmax(-1)[..., 0].mean(-1)

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor
 
 from cldps_lib.errors import check_choice
-from cldps_lib.operators.protocols import FAMILIES, PAPER_FAMILIES, PROTOCOLS
+from cldps_lib.operators.protocols import FAMILIES, PAPER_FAMILIES, PROTOCOLS, Range
 from cldps_lib.photos import Photos, recolour, turn
 
 Mix = Mapping[tuple[str, str], float]
 """The share of pairs from each (protocol, family)."""
 
 UNIVERSAL: Mix = {
-    ("wide", "motion"): 0.32,
-    ("wide", "rotation"): 0.24,
-    ("wide", "zoom"): 0.13,
-    ("wide", "gaussian"): 0.09,
+    ("wide", "motion"): 0.38,
+    ("wide", "rotation"): 0.26,
+    ("wide", "zoom"): 0.10,
+    ("wide", "gaussian"): 0.06,
     ("wide", "none"): 0.04,
-    ("camera", "none"): 0.03,
+    ("camera", "none"): 0.04,
     ("camera", "motion"): 0.07,
-    ("camera", "defocus"): 0.04,
-    ("camera", "rotation"): 0.02,
-    ("camera", "zoom"): 0.02,
+    ("camera", "defocus"): 0.03,
+    ("camera", "rotation"): 0.01,
+    ("camera", "zoom"): 0.01,
 }
 
 
@@ -50,9 +50,16 @@ class Pairs:
     WINDOW = 256
 
     def __init__(
-        self, photos: Photos, mix: Mix = UNIVERSAL, size: int = 256, reuse: int = 6, seed: int = 0
+        self,
+        photos: Photos,
+        mix: Mix = UNIVERSAL,
+        size: int = 256,
+        reuse: int = 3,
+        seed: int = 0,
+        shrink: Range = (0.8, 2.0),
     ) -> None:
         self.photos, self.mix, self.size, self.reuse, self.seed = photos, mix, size, reuse, seed
+        self.shrink = shrink
         self.pair = lru_cache(maxsize=2 * self.WINDOW)(self._make)
 
     def describe(self) -> dict[str, Any]:
@@ -61,6 +68,7 @@ class Pairs:
             "mix": [[protocol, family, share] for (protocol, family), share in self.mix.items()],
             "ranges": {protocol: asdict(PROTOCOLS[protocol]) for protocol, _ in self.mix},
             "size": self.size,
+            "shrink": self.shrink,
             "reuse": self.reuse,
             "data_seed": self.seed,
         }
@@ -69,7 +77,7 @@ class Pairs:
         rng = np.random.default_rng([self.seed, number])
         shares = np.array(list(self.mix.values()))
         protocol, family = list(self.mix)[rng.choice(len(shares), p=shares / shares.sum())]
-        x = self.photos.crop(self.size, rng, shrink=(0.8, 2.0))[None]
+        x = self.photos.crop(self.size, rng, self.shrink)[None]
         x = recolour(x, rng) if rng.random() < 0.7 else x  # the rest keep their highlights
         y = PROTOCOLS[protocol].draw(family, rng, self.size).measure(x, rng)
         return torch.cat([x, y]).half()

@@ -112,7 +112,9 @@ class Contrast(Task):
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         encoder, noisy = self.network, self.network.point == "state"
-        x, y = encoder.views(*(p.to(self.device) for p in self.pairs.batch(step, self.batch, rng)), rng)
+        x, y = encoder.views(
+            *(p.to(self.device) for p in self.pairs.batch(step, self.batch, rng)), rng
+        )
         sigma = self._levels(x, rng)
         state = x + sigma * torch.randn_like(x)
         estimate = state if self.prior is None else self.prior(state, sigma)
@@ -127,7 +129,9 @@ class Contrast(Task):
         }
         if isinstance(encoder, DenseEncoder) and self.losses.gradient:
             own = encoder.keys(y)
-            uphill = gradient(lambda z: similarity(encoder.encode(z, sigma, noisy)[0], own), seen, True)
+            uphill = gradient(
+                lambda z: similarity(encoder.encode(z, sigma, noisy)[0], own), seen, True
+            )
             moved = estimate + encoder.step_size(own.shape[1]) * uphill
             losses["gradient"] = self.losses.gradient * relative_error(moved - x, estimate - x)
         return losses

@@ -1,6 +1,6 @@
 """The measurement tower: what the dense encoder reads out of a blurred picture y.
 
-It has no model of the blur. An equaliser looks at local power spectra and predicts a filter for
+It has no model of the blur. An equaliser looks at power spectra and predicts a filter for
 each neighbourhood at a quarter of the resolution; a small U-Net then corrects the filtered
 picture. A plain network must learn to recognise a blur and to filter for it in the same weights,
 which takes far longer than predicting gains for a filter that is already there.
@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cldps_lib.contrastive.polar import PolarGains
 from cldps_lib.diffusion.prior import MEAN
 from cldps_lib.networks import Block, UNet, pad_to_multiple, zeroed
 from cldps_lib.operators.base import pad_reflect
@@ -38,12 +39,16 @@ def _hann(size: int, like: Tensor) -> Tensor:
     return taper[:, None] * taper
 
 
-def _local_power(grey: Tensor, hop: int) -> Tensor:
-    """Power spectra (B, BINS, rows, columns) of a Laplacian, which flattens a photo's spectrum."""
-    inner = grey[..., 1:-1, 1:-1]
-    around = grey[..., 2:, 1:-1] + grey[..., :-2, 1:-1] + grey[..., 1:-1, 2:] + grey[..., 1:-1, :-2]
-    padded = F.pad(4 * inner - around, [(WINDOW - hop) // 2 + 1] * 4)
-    spectra = torch.fft.rfft2(_windows(padded, hop)[:, 0] * _hann(WINDOW, grey).sqrt())
+def _laplacian(x: Tensor) -> Tensor:
+    """It flattens a photo's spectrum. The outermost pixels, which lack a neighbour, get 0."""
+    around = x[..., 2:, 1:-1] + x[..., :-2, 1:-1] + x[..., 1:-1, 2:] + x[..., 1:-1, :-2]
+    return F.pad(4 * x[..., 1:-1, 1:-1] - around, [1] * 4)
+
+
+def _local_power(detail: Tensor, hop: int) -> Tensor:
+    """The power spectrum (B, BINS, rows, columns) of each neighbourhood of a grey picture."""
+    padded = F.pad(detail, [(WINDOW - hop) // 2] * 4)
+    spectra = torch.fft.rfft2(_windows(padded, hop)[:, 0] * _hann(WINDOW, detail).sqrt())
     return (spectra.real**2 + spectra.imag**2).flatten(3).permute(0, 3, 1, 2)
 
 
@@ -78,11 +83,15 @@ class Equaliser(nn.Module):
         self.votes = nn.ModuleList(nn.Linear(3 * width, width) for _ in range(depth))
         self.hidden = nn.Conv2d(width, 2 * width, 1)
         self.gains = zeroed(nn.Conv2d(width, 2 * BINS, 1))
+        self.polar = PolarGains(WINDOW)
+        self.from_polar = zeroed(nn.Linear(self.polar.gains.in_channels, width))
+        self.share = zeroed(nn.Conv2d(width, 1, 1))  # how much of the polar gains suits each place
         self.hints = nn.Conv2d(width, HINTS, 1)
 
-    def _describe(self, y: Tensor, low: Tensor, place: Tensor) -> Tensor:
-        grey, low_grey = y.mean(1, keepdim=True), low.mean(1, keepdim=True)
-        power = torch.cat([_local_power(shrink(grey, 2), 2 * HOP), _local_power(low_grey, HOP)], 1)
+    def _describe(self, detail: Tensor, low: Tensor, place: Tensor) -> Tensor:
+        low_grey = low.mean(1, keepdim=True)
+        scales = [_local_power(detail, 2 * HOP), _local_power(_laplacian(low_grey), HOP)]
+        power = torch.cat(scales, 1)
         local = (power + 0.02).log() / 2
         overall = (power.mean((2, 3)) + 0.02).log() / 2 + local.mean((2, 3))
         edges = 8 * (low_grey - F.avg_pool2d(F.pad(low_grey, [2] * 4, mode="replicate"), 5, 1))
@@ -96,14 +105,17 @@ class Equaliser(nn.Module):
         """The change to `low`, the quarter-size y, and hints for each of its cells."""
         rows, columns = (torch.linspace(-1, 1, side // HOP).to(y) for side in low.shape[-2:])
         place = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
-        h = self._describe(y, low, place)
+        detail = _laplacian(shrink(y.mean(1, keepdim=True), 2))
+        shared, seen = self.polar(detail)
+        h = self._describe(detail, low, place) + self.from_polar(seen)[..., None, None]
         for block, vote in zip(self.neighbours, self.votes, strict=True):
             # Means and first moments over the picture: enough to place a centre of rotation.
             moments = [h, 2 * h * place[:, :1], 2 * h * place[:, 1:]]
             summary = torch.cat([moment.mean((2, 3)) for moment in moments], 1)
             h = block(h + 0.5 * F.hardtanh(vote(summary))[..., None, None], summary)
         value, gate = self.hidden(h).chunk(2, 1)
-        gains = self.gains(value * F.hardtanh(gate))
+        real = torch.stack([shared, torch.zeros_like(shared)], -1).flatten(1)[..., None, None]
+        gains = self.gains(value * F.hardtanh(gate)) + 8 * self.share(h).sigmoid() * real
         hints = F.interpolate(self.hints(h), scale_factor=HOP, mode="bilinear")
         return _filter_locally(low - MEAN, gains * self._reach(gains)), hints
 

@@ -30,7 +30,9 @@ def gradient(function: Callable[[Tensor], Tensor], x: Tensor, create_graph: bool
         return torch.autograd.grad(function(x).sum(), x, create_graph=create_graph)[0]
 
 
-def guided(denoise: Denoiser, log_likelihood: LogLikelihood, weight: Weight, point: str) -> Denoiser:
+def guided(
+    denoise: Denoiser, log_likelihood: LogLikelihood, weight: Weight, point: str
+) -> Denoiser:
     """Shift each estimate up the likelihood's gradient.
 
     `point` says where that is taken: at the noisy "state" x_t, as CL-DPS prints it; at the Tweedie

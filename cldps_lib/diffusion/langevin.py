@@ -17,7 +17,6 @@ def langevin(
     steps: int,
     noise: Noise,
     sparsity: float | Tensor = 0.0,
-    non_negative: bool = False,
 ) -> Tensor:
     """Walk k (B, ...) towards a draw from exp(−U(k) − sparsity·‖k‖₁), given the gradient of U.
 
@@ -26,7 +25,6 @@ def langevin(
     for done in range(0, steps, BLOCK):
         block = k[:, None].expand(-1, min(BLOCK, steps - done), *k.shape[1:])
         for kick in noise.like(block).transpose(0, 1) * step.sqrt():
-            slope = gradient(k) + (sparsity if non_negative else sparsity * k.sign())
+            slope = gradient(k) + sparsity * k.sign()
             k = torch.addcmul(k + kick, slope, step, value=-0.5)
-            k = k.clamp_(min=0) if non_negative else k
     return k

@@ -17,7 +17,7 @@ PriorLike = PathLike | Denoiser | None
 
 
 class Tiled(nn.Module):
-    """The compact prior, a tile at a time: memory stays flat, and tiles fit the processor's cache."""
+    """The compact prior, a tile at a time: so that its memory does not grow with the picture."""
 
     def __init__(self, prior: Prior) -> None:
         super().__init__()

@@ -34,7 +34,7 @@ def per_picture(sigma: float | Tensor, x: Tensor) -> Tensor:
 
 
 class Prior(Network):
-    """A denoiser for pictures of any size. It sees about 100 px, so it knows texture, not objects."""
+    """A denoiser for any size of picture. It sees about 100 px: texture, not objects."""
 
     kind = "prior"
 
@@ -67,7 +67,12 @@ class Denoising(Task):
     def __init__(self, prior: Prior, photos: Photos, batch: int = 12, size: int = 64) -> None:
         super().__init__()
         self.network, self.photos, self.batch, self.size = prior, photos, batch, size
-        self.settings = {"task": "denoising", "data": photos.describe(), "batch": batch, "size": size}
+        self.settings = {
+            "task": "denoising",
+            "data": photos.describe(),
+            "batch": batch,
+            "size": size,
+        }
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         crops = (self.photos.crop(self.size, rng) for _ in range(self.batch))

@@ -27,18 +27,22 @@ class Noise:
 Sampler = Callable[[Denoiser, Tensor, Sequence[float], Noise], Tensor]
 
 
+def ddpm_step(x: Tensor, estimate: Tensor, sigma: float, after: float, noise: Noise) -> Tensor:
+    """Draw the state at level `after`, given the one at σ and that the estimate is the picture."""
+    kept = (after / sigma) ** 2
+    mean = estimate.lerp(x, kept)
+    return mean + after * math.sqrt(1 - kept) * noise.like(x) if after > 0 else mean
+
+
 def ddpm(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
-    """Ancestral sampling (Algorithm 1): draw the next state given this one and the estimate."""
+    """Ancestral sampling (Algorithm 1)."""
     for sigma, after in pairwise(levels):
-        kept = (after / sigma) ** 2
-        x = denoise(x, sigma).lerp(x, kept)
-        if after > 0:
-            x = x + after * math.sqrt(1 - kept) * noise.like(x)
+        x = ddpm_step(x, denoise(x, sigma), sigma, after, noise)
     return x
 
 
 def dpmpp(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
-    """DPM-Solver++(2M) (Algorithm 2): the probability-flow ODE to second order. It adds no noise."""
+    """DPM-Solver++(2M) (Algorithm 2): the probability-flow ODE, to second order."""
     previous: tuple[Tensor, float] | None = None
     for sigma, after in pairwise(levels):
         target = estimate = denoise(x, sigma)

@@ -41,7 +41,9 @@ def ddpm_levels(steps: int = 1000) -> list[float]:
     return [*sigma_of(alpha_bars())[timesteps].tolist(), 0.0]
 
 
-def karras_levels(steps: int, high: float = 78.7, low: float = 0.005, rho: float = 7) -> list[float]:
+def karras_levels(
+    steps: int, high: float = 78.7, low: float = 0.005, rho: float = 7
+) -> list[float]:
     """`steps` levels evenly spaced in σ^(1/ρ), and then 0. The default range is DDPM's."""
     _check(steps)
     roots = torch.linspace(high ** (1 / rho), low ** (1 / rho), steps, dtype=torch.float64)

@@ -52,7 +52,7 @@ def simulate(
     noise: float | None = None,
     seed: int = 0,
 ) -> list[Case]:
-    """Blur each picture once for each family. The draw depends on the two names and `seed` alone."""
+    """Blur each picture once for each family. A draw depends on the two names and `seed` alone."""
     check_choice("protocol", protocol, PROTOCOLS)
     cases = []
     for name, x in pictures.items():

@@ -48,7 +48,9 @@ def _parts(value: object) -> object:
         case np.ndarray():
             return f"{value.shape} {_sha(value.tobytes())}"
         case nn.Module():
-            plain = {k: v for k, v in vars(value).items() if isinstance(v, int | float | np.ndarray)}
+            plain = {
+                k: v for k, v in vars(value).items() if isinstance(v, int | float | np.ndarray)
+            }
             return [type(value), fingerprint(value), getattr(value, "config", None), plain]
         case Mapping():
             return list(value.items())
@@ -71,7 +73,9 @@ def _parts(value: object) -> object:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, seen]
         case type():
-            return [[m for m in vars(base).values() if inspect.isfunction(m)] for base in value.mro()]
+            return [
+                [m for m in vars(base).values() if inspect.isfunction(m)] for base in value.mro()
+            ]
         case _ if is_dataclass(value):
             return [type(value), [getattr(value, field.name) for field in fields(value)]]
         case _ if hasattr(value, "__dict__"):

@@ -3,7 +3,7 @@
 LPIPS, FID and KID download their networks from huggingface.co on first use.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import product
 from typing import Any
@@ -36,7 +36,9 @@ def aligned_psnr(x: Tensor, truth: Tensor, reach: int = 5) -> float:
 def ssim(x: Tensor, truth: Tensor) -> float:
     """With the original paper's Gaussian window, averaged over the colours."""
     window = {"gaussian_weights": True, "use_sample_covariance": False}
-    return float(structural_similarity(_array(truth), _array(x), data_range=1, channel_axis=0, **window))
+    return float(
+        structural_similarity(_array(truth), _array(x), data_range=1, channel_axis=0, **window)
+    )
 
 
 class _Remembering(nn.Module):
@@ -97,9 +99,11 @@ def _inception() -> nn.Module:
 
 
 @torch.no_grad()
-def inception_features(pictures: Sequence[Tensor]) -> Tensor:
-    """(N, 2048) from torchvision's Inception-v3, which is not the network behind the papers' FID."""
-    resized = (F.interpolate(x.cpu().clamp(0, 1), 299, mode="bilinear", antialias=True) for x in pictures)
+def inception_features(pictures: Iterable[Tensor]) -> Tensor:
+    """(N, 2048) from torchvision's Inception-v3, which is not the papers' FID network."""
+    resized = (
+        F.interpolate(x.cpu().clamp(0, 1), 299, mode="bilinear", antialias=True) for x in pictures
+    )
     return torch.cat([_inception()(2 * x - 1) for x in resized])
 
 

@@ -24,7 +24,12 @@ from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.identity import digest, library_version
-from cldps_lib.evaluation.metrics import METRICS, OFFLINE
+from cldps_lib.evaluation.metrics import (
+    METRICS,
+    OFFLINE,
+    distribution_distances,
+    inception_features,
+)
 from cldps_lib.evaluation.tables import write_table
 from cldps_lib.files import PathLike, atomic
 from cldps_lib.images import Picture, open_picture, save_picture, to_pixels, to_tensor
@@ -36,9 +41,9 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Informed:
-    """A ceiling, not a blind method: `build(operator, noise)` is told each case's true blur."""
+    """A ceiling, not a blind method: `build(operator)` is told each case's true blur."""
 
-    build: Callable[[Operator, float], Method]
+    build: Callable[[Operator], Method]
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def _run(
 ) -> None:
     method, cases = jobs[0].method, [job.case for job in jobs]
     if isinstance(method, Informed):
-        method = method.build(cases[0].operator, cases[0].noise)
+        method = method.build(cases[0].operator)
     problem = Problem(torch.cat([c.y for c in cases]).to(device), prior, [c.seed for c in cases])
     start = time.perf_counter()
     restored = solve(method, problem).x  # its check for NaN waits for the GPU
@@ -106,6 +111,7 @@ def sweep(
     *,
     prior: PriorLike = None,
     metrics: Sequence[str] = OFFLINE,
+    only: Callable[[str, Case], bool] = lambda label, case: True,
     batch: int = 1,
     device: str | None = None,
     progress: bool = True,
@@ -114,6 +120,7 @@ def sweep(
 
     A method is a name, a configured method, or any function from Problem to Solution. Beside
     `metrics`, rows hold `seconds`, and `gain` and `aligned_gain`: dB over the blurred input.
+    `only(label, case)` can leave pairs out.
     """
     for name in metrics:
         check_choice("metric", name, METRICS)
@@ -124,9 +131,12 @@ def sweep(
     solvers = {k: m if isinstance(m, Informed) else configure(m) for k, m in methods.items()}
     settings = {label: digest([shared, method]) for label, method in solvers.items()}
     jobs = [
-        _Job(label, method, settings[label], case, digest([label, settings[label], sample, metrics]))
+        _Job(
+            label, method, settings[label], case, digest([label, settings[label], sample, metrics])
+        )
         for case, sample in ((case, digest(case)) for case in cases)
         for label, method in solvers.items()
+        if only(label, case)
     ]
     done = _stored(folder)
     todo = [job for job in jobs if job.key not in done]
@@ -138,3 +148,15 @@ def sweep(
     if rank == 0 and rows:
         write_table(pd.DataFrame(rows.values()), folder / "results.csv")
     return pd.DataFrame([rows[job.key] for job in jobs])
+
+
+def distances(table: pd.DataFrame, cases: Sequence[Case], folder: PathLike) -> pd.DataFrame:
+    """FID and KID of each method's results in a sweep, against the cases' sharp pictures."""
+    truths = inception_features(list({(c.dataset, c.picture): c.x for c in cases}.values()))
+    rows = {
+        method: distribution_distances(
+            inception_features(restored_picture(folder, key) for key in keys), truths
+        )
+        for method, keys in table.groupby("method", sort=False)["key"]
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")

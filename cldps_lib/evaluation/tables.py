@@ -24,17 +24,21 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
 def read_table(path: PathLike) -> pd.DataFrame:
     """Read a table, also after a spreadsheet has saved it with another separator."""
     try:
-        text = dict.fromkeys(TEXT, lambda cell: cell.removeprefix("'"))
-        table = pd.read_csv(path, sep=None, engine="python", converters=text, encoding="utf-8-sig")
-        table = table.dropna(subset="format").astype(dict.fromkeys(table.columns.drop(TEXT), float))
+        as_text = {"dtype": str, "keep_default_na": False, "encoding": "utf-8-sig"}
+        table = pd.read_csv(path, sep=None, engine="python", **as_text)
+        table = table[table["format"] != ""]
+        table[TEXT] = table[TEXT].map(lambda cell: cell.removeprefix("'"))
+        numbers = table.columns.drop(TEXT)
+        table[numbers] = table[numbers].apply(pd.to_numeric)
     except (OSError, KeyError, ValueError, csv.Error) as error:
         raise InputError(f"{path} is not a results table as cldps writes them: {error}") from error
     if (table["format"] > FORMAT).any():
         raise InputError(f"{path} was written by a newer cldps. Upgrade to read it.")
-    return table.drop(columns="format").astype({"seed": "int64"}).reset_index(drop=True)
+    return table.drop(columns="format").reset_index(drop=True)
 
 
-def _mean_and_error(values: pd.Series, digits: int) -> str:
+def mean_and_error(values: pd.Series, metric: str) -> str:
+    digits = 3 if metric in ("ssim", "lpips") else 2
     error = f" ± {values.sem():.{digits}f}" if values.count() > 1 else ""
     return f"{values.mean():.{digits}f}{error}" if values.count() else ""
 
@@ -44,8 +48,7 @@ def summarise(
 ) -> pd.DataFrame:
     """The number of pictures, and each value's mean ± standard error as text."""
     groups = table.groupby(list(by), sort=False)
-    digits = {name: 3 if name.startswith(("ssim", "lpips")) else 2 for name in values}
-    columns = {name: groups[name].agg(_mean_and_error, digits[name]) for name in values}
+    columns = {name: groups[name].agg(mean_and_error, name) for name in values}
     return pd.DataFrame({"n": groups.size(), **columns})
 
 

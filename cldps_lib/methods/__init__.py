@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 from cldps_lib.devices import mixed_precision
-from cldps_lib.errors import DivergenceError, check_choice
-from cldps_lib.methods import cldps
+from cldps_lib.errors import DivergenceError, check_choice, check_settings
+from cldps_lib.methods import cldps, gibbsddrm, pan, selfdeblur
 from cldps_lib.methods.base import Method, Problem, Solution
+from cldps_lib.methods.blinddps import BlindDPS
+from cldps_lib.methods.fastem import FastEM
 from cldps_lib.methods.trivial import Denoised, Unchanged
 
 __all__ = ["METHODS", "Method", "Problem", "Solution", "configure", "solve"]
@@ -17,6 +19,11 @@ METHODS: dict[str, dict[str, Method]] = {
     "input": {"default": Unchanged()},
     "denoised": {"default": Denoised()},
     "cldps": {"default": cldps.CLDPS(), "paper": cldps.PAPER},
+    "gibbsddrm": {"default": gibbsddrm.GibbsDDRM(), "paper": gibbsddrm.OFFICIAL},
+    "pan": {"default": pan.PanL0(), "paper": pan.PAPER},
+    "fastem": {"default": FastEM()},
+    "blinddps": {"default": BlindDPS()},
+    "selfdeblur": {"default": selfdeblur.SelfDeblur(), "paper": selfdeblur.PAPER},
 }
 """Each method's presets."""
 
@@ -27,14 +34,15 @@ def configure(method: str | Method, preset: str = "default", **settings: Any) ->
         check_choice("method", method, METHODS)
         check_choice(f"preset of {method}", preset, METHODS[method])
         method = METHODS[method][preset]
-    known = [field.name for field in fields(method)] if is_dataclass(method) else []
-    for name in settings:
-        check_choice("setting", name, known)
+    known = (
+        {f.name: getattr(method, f.name) for f in fields(method)} if is_dataclass(method) else {}
+    )
+    check_settings(settings, known)
     return replace(method, **settings) if settings else method  # type: ignore[type-var]
 
 
 def solve(method: Method, problem: Problem) -> Solution:
-    """Run a method without autograd, in mixed precision on a GPU. The result is finite, in [0, 1]."""
+    """Run a method without autograd, in mixed precision on a GPU, and clamp its result."""
     with torch.no_grad(), mixed_precision(problem.y.device):
         solution = method(problem)
     if not solution.x.isfinite().all():

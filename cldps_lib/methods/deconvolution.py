@@ -15,10 +15,11 @@ from cldps_lib.operators.kernel_fit import KernelFit, unit_sum
 class KernelWalk:
     """How the kernel is redrawn."""
 
-    steps: int = 200  # of Langevin dynamics
-    sparsity: float = 1000.0  # γ, the Laplace prior's rate
-    non_negative: bool = True
-    edges: bool = True  # compare gradients, in which the estimate's errors are far nearer white
+    steps: int  # of Langevin dynamics
+    sparsity: float  # γ, the Laplace prior's rate
+    # The likelihood's weight at the lowest frequencies. Their curvature limits the step, so below
+    # 1 the kernel's detail moves that much faster.
+    shading: float
 
 
 class Deconvolution:
@@ -53,22 +54,23 @@ class Deconvolution:
         # A margin filled from a poor estimate meets y in a seam, which DDRM would turn into
         # ringing. So the estimate first moves towards y, as far as its uncertainty σ allows.
         clean = start = self.transform(estimate)
-        wiener = self.gains.conj() / (self.gains.abs() ** 2 + (self.noise_level / sigma) ** 2 + 0.01)
+        wiener = self.gains.conj() / (
+            self.gains.abs() ** 2 + (self.noise_level / sigma) ** 2 + 0.01
+        )
         for _ in range(2):
             clean = start + wiener * (self._fill(clean) - self.exact * start)
         return self._fill(clean, self.noise_level * noise.like(estimate))
 
     def fit(self, estimate: Tensor) -> KernelFit:
         """The negative log-likelihood of a kernel, if the estimate were the picture."""
-        clean, weight = self.transform(estimate), self.noise_level**-2
-        if self.walk.edges:
-            weight = weight * gradient_power(self.canvas.size, estimate)
-        return KernelFit(clean, self._fill(clean), weight, self.canvas.size, len(self.kernels[-1][0]))
+        clean, roughness = self.transform(estimate), gradient_power(self.canvas.size, estimate)
+        weight = (roughness + 0.05 * self.walk.shading) / (roughness + 0.05) / self.noise_level**2
+        return KernelFit(
+            clean, self._fill(clean), weight, self.canvas.size, len(self.kernels[-1][0])
+        )
 
     def resample(self, estimate: Tensor, sigma: float, noise: Noise) -> None:
         fit, walk = self.fit(estimate), self.walk
         step = 1 / fit.largest_curvature().clamp(min=1e6)
-        kernel = langevin(
-            fit.gradient, self.kernels[-1], step, walk.steps, noise, walk.sparsity, walk.non_negative
-        )
+        kernel = langevin(fit.gradient, self.kernels[-1], step, walk.steps, noise, walk.sparsity)
         self._use(unit_sum(kernel))

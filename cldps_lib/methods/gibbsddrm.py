@@ -4,61 +4,48 @@ Murata et al., "GibbsDDRM: A Partially Collapsed Gibbs Sampler for Solving Blind
 with Denoising Diffusion Restoration". The sampler itself is in `diffusion.ddrm`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from cldps_lib.diffusion.ddrm import Etas, gibbs
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.diffusion.schedules import alpha_bars, karras_levels, sigma_of
-from cldps_lib.errors import check_choice
-from cldps_lib.methods.base import Problem, Solution, kernel_size
+from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.deconvolution import Deconvolution, KernelWalk
-from cldps_lib.methods.pan import PanL0
-from cldps_lib.methods.trivial import Denoised, estimate_noise
+from cldps_lib.methods.first_kernel import first_kernel
+from cldps_lib.methods.trivial import noise_levels
 from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernel_fit import unit_sum
 
 
 @dataclass(frozen=True)
 class GibbsDDRM:
     """The defaults suit the shipped prior; `OFFICIAL` holds the authors' settings."""
 
-    steps: int = 20
-    noise_range: tuple[float, float] | None = (0.4, 0.02)  # None: DDPM's, evenly in t
+    steps: int = 10
+    noise_range: tuple[float, float] | None = (0.25, 0.04)  # None: DDPM's, evenly in t
     cycles: int = 1  # N
     rounds: int = 1  # M_t; 0 is the naive blocked sampler, which needs several cycles
     rounds_range: tuple[float, float] = (0.0, 100.0)  # the noise levels that have rounds
     langevin_steps: int = 200
-    sparsity: float = 1000.0
-    non_negative: bool = True
-    edges: bool = True
+    sparsity: float = 2e4  # γ
+    shading: float = 0.05  # see KernelWalk
     size: int = 61  # of the kernel, at most
     start: str = "l0"  # Pan-ℓ0 on the denoised picture, or a "wide" blob
-    floor: float = 0.02
-    doubt: float = 1.0  # multiplies the estimated noise level
-    etas: tuple[float, float, float] = (0.85, 0.85, 1.0)
+    floor: float = 0.0  # gains below this count as 0
+    doubt: float = 1.4  # multiplies the estimated noise level
+    etas: tuple[float, float, float] = (1.0, 0.75, 1.0)  # see Etas
 
     def levels(self) -> list[float]:
         if self.noise_range is not None:
             return karras_levels(self.steps, *self.noise_range)
         return [*sigma_of(alpha_bars())[:: 1000 // self.steps][: self.steps].flip(0).tolist(), 0.0]
 
-    def first_kernel(self, problem: Problem) -> Tensor:
-        check_choice("start", self.start, ("l0", "wide"))
-        if self.start == "l0":
-            return PanL0(self.size).estimate(Denoised()(problem).x)
-        n = kernel_size(self.size, problem.y)
-        axis = torch.arange(n).to(problem.y) - n // 2
-        return unit_sum(torch.exp(-torch.hypot(axis[:, None], axis) / 10).expand(len(problem.y), n, n))
-
     def sample(self, problem: Problem, kernel: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The pictures, and every kernel (B, n, n) on the way from `kernel`."""
         y, levels = problem.y, self.levels()
-        noise_level = y.new_tensor([max(estimate_noise(one), 0.005) for one in y])
-        walk = KernelWalk(self.langevin_steps, self.sparsity, self.non_negative, self.edges)
-        model = Deconvolution(y, kernel, self.doubt * noise_level.view(-1, 1, 1, 1), self.floor, walk)
+        walk = KernelWalk(self.langevin_steps, self.sparsity, self.shading)
+        model = Deconvolution(y, kernel, self.doubt * noise_levels(y), self.floor, walk)
 
         def rounds(sigma: float) -> int:
             return self.rounds if self.rounds_range[0] < sigma <= self.rounds_range[1] else 0
@@ -70,7 +57,7 @@ class GibbsDDRM:
         return x[model.canvas.frame], model.kernels
 
     def __call__(self, problem: Problem) -> Solution:
-        x, kernels = self.sample(problem, self.first_kernel(problem))
+        x, kernels = self.sample(problem, first_kernel(problem, self.start, self.size))
         return Solution(x, [Convolution(k) for k in kernels[-1]])
 
 
@@ -81,8 +68,7 @@ OFFICIAL = GibbsDDRM(
     rounds_range=(0.0, sigma_of(alpha_bars())[700].item()),
     langevin_steps=500,
     sparsity=1000.0,
-    non_negative=False,
-    edges=False,
+    shading=1.0,
     size=64,
     start="wide",
     floor=0.05,

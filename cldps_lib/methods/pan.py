@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import label, sum_labels
@@ -18,6 +19,7 @@ from cldps_lib.methods.base import Problem, Solution, kernel_size
 from cldps_lib.operators.canvas import Canvas, gradient_power, kernel_gains
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernel_fit import KernelFit, centred, unit_sum
+from cldps_lib.operators.kernels import gaussian_kernel
 
 
 def _edges(x: Tensor) -> Tensor:
@@ -65,11 +67,9 @@ def _pruned(kernel: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class PanL0:
     size: int = 61  # of the kernel, at most
-    edge_cost: float = 4e-3  # λ_grad at the coarsest scale
-    dark_cost: float = 0.0  # λ_pixel
-    relax: float = 1.1  # each alternation divides the costs by this
-    least_cost: float = 3e-4
-    alternations: int = 5
+    edge_cost: tuple[float, float] = (2e-2, 4e-3)  # λ_grad, at the coarsest scale and the finest
+    dark_cost: float = 0.0  # λ_pixel, as a multiple of λ_grad
+    alternations: tuple[int, int] = (20, 3)  # likewise
     ridge: float = 2.0
     smoothing: float = 4e-3  # λ_tv of the final deconvolution
 
@@ -78,11 +78,12 @@ class PanL0:
             return edges * (edges.square().sum(0) >= cost / coupling)
 
         couplings = [2 * cost * 2**i for i in range(math.ceil(math.log2(20 / cost)))]
-        dark = self.dark_cost * cost / self.edge_cost
-        return _deconvolve(canvas, x, kernel, keep_strong, couplings, dark)
+        return _deconvolve(canvas, x, kernel, keep_strong, couplings, self.dark_cost * cost)
 
     def _refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
-        blurred = torch.fft.irfft2(kernel_gains(kernel, canvas.size) * torch.fft.rfft2(cartoon), canvas.size)
+        blurred = torch.fft.irfft2(
+            kernel_gains(kernel, canvas.size) * torch.fft.rfft2(cartoon), canvas.size
+        )
         # Only the cartoon's edges inside the frame count: those outside it are guesses.
         inside = torch.zeros_like(cartoon)
         inside[canvas.frame][..., 1:-1, 1:-1] = 1
@@ -95,17 +96,22 @@ class PanL0:
 
     def estimate(self, y: Tensor) -> Tensor:
         """Centred kernels (B, n, n) for pictures y."""
-        grey, n, cost = y.mean(1, keepdim=True), kernel_size(self.size, y), self.edge_cost
-        kernel = F.pad(y.new_ones(len(y), 1, 1), [1] * 4)
-        for level in reversed(range(max(math.ceil(2 * math.log2(n / 7)), 0) + 1)):
+        grey, n = y.mean(1, keepdim=True), kernel_size(self.size, y)
+        grey = grey * (0.25 / grey.std((2, 3), keepdim=True).clamp(min=0.02))  # costs assume this
+        levels = max(math.ceil(2 * math.log2(n / 7)), 0) + 1
+        costs, counts = (
+            np.geomspace(*ends[::-1], levels) for ends in (self.edge_cost, self.alternations)
+        )
+        kernel = gaussian_kernel(1.2, 7).to(y).expand(len(y), 7, 7)
+        for level in reversed(range(levels)):
             scale = 2 ** (-level / 2)
             side, shape = round(n * scale) | 1, [max(round(s * scale), 1) for s in y.shape[-2:]]
             canvas = Canvas(F.interpolate(grey, shape, mode="bilinear", antialias=True), side)
             kernel = unit_sum(F.interpolate(kernel[:, None], side, mode="bilinear")[:, 0])
             start = canvas.extended()
-            for _ in range(self.alternations):
-                kernel = self._refit(canvas, self._cartoon(canvas, start, kernel, cost), kernel)
-                cost = max(cost / self.relax, self.least_cost)
+            for _ in range(round(counts[level])):
+                cartoon = self._cartoon(canvas, start, kernel, costs[level])
+                kernel = self._refit(canvas, cartoon, kernel)
             kernel = centred(kernel)
         return kernel
 
@@ -121,4 +127,4 @@ class PanL0:
         return Solution(x[canvas.frame], [Convolution(k) for k in kernel])
 
 
-PAPER = PanL0(dark_cost=4e-3, smoothing=1e-3, least_cost=1e-4)
+PAPER = PanL0(edge_cost=(4e-3, 1e-4), dark_cost=1, alternations=(5, 5), smoothing=1e-3)

@@ -42,7 +42,9 @@ class Canvas:
 
     def __init__(self, y: Tensor, n: int) -> None:
         self.y, self.size = y, fft_size(*(side + n - 1 for side in y.shape[-2:]))
-        self.corner = tuple((big - side) // 2 for big, side in zip(self.size, y.shape[-2:], strict=True))
+        self.corner = tuple(
+            (big - side) // 2 for big, side in zip(self.size, y.shape[-2:], strict=True)
+        )
         (top, left), (height, width) = self.corner, y.shape[-2:]
         self.frame = (..., slice(top, top + height), slice(left, left + width))
 

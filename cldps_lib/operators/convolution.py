@@ -12,6 +12,13 @@ def fft_size(*sides: int) -> tuple[int, ...]:
     return tuple(next_fast_len(side, real=True) for side in sides)
 
 
+def convolve_valid(x: Tensor, kernel: Tensor) -> Tensor:
+    """The part of kernel ∗ x that needs nothing from outside x."""
+    (h, w), size = kernel.shape[-2:], fft_size(*x.shape[-2:])
+    product = torch.fft.rfft2(x, size) * torch.fft.rfft2(kernel.unsqueeze(-3), size)
+    return torch.fft.irfft2(product, size)[..., h - 1 : x.shape[-2], w - 1 : x.shape[-1]]
+
+
 class Convolution(Operator):
     """True convolution with reflected borders: an impulse comes back as the kernel, unflipped.
 
@@ -26,7 +33,4 @@ class Convolution(Operator):
     def __call__(self, x: Tensor) -> Tensor:
         h, w = self.kernel.shape[-2:]
         padded = pad_reflect(x, ((h - 1) // 2, h // 2), ((w - 1) // 2, w // 2))
-        size = fft_size(*padded.shape[-2:])
-        gain = torch.fft.rfft2(self.kernel.to(x).unsqueeze(-3), size)
-        full = torch.fft.irfft2(torch.fft.rfft2(padded, size) * gain, size)
-        return full[..., h - 1 : padded.shape[-2], w - 1 : padded.shape[-1]]
+        return convolve_valid(padded, self.kernel.to(x))

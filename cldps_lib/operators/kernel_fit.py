@@ -53,7 +53,7 @@ def unit_sum(k: Tensor) -> Tensor:
     """Kernels (B, n, n) that sum to 1. One with nothing left in it becomes the identity."""
     total, identity = k.sum((1, 2), keepdim=True), torch.zeros_like(k)
     identity[:, k.shape[1] // 2, k.shape[2] // 2] = 1
-    return torch.where(total > 1e-8, k / total, identity)
+    return torch.where(total > 1e-8, k / total.clamp(min=1e-8), identity)
 
 
 def centroid(k: Tensor) -> Tensor:
@@ -65,6 +65,8 @@ def centroid(k: Tensor) -> Tensor:
 def centred(k: Tensor) -> Tensor:
     """Kernels moved, by bilinear interpolation, so that their centres of mass are at the origin."""
     n = k.shape[-1]
-    theta = torch.cat([torch.eye(2).to(k).expand(len(k), 2, 2), centroid(k).flip(1)[..., None] * 2 / n], 2)
+    theta = torch.cat(
+        [torch.eye(2).to(k).expand(len(k), 2, 2), centroid(k).flip(1)[..., None] * 2 / n], 2
+    )
     grid = F.affine_grid(theta, [len(k), 1, n, n], align_corners=False)
     return unit_sum(F.grid_sample(k[:, None], grid, align_corners=False)[:, 0])

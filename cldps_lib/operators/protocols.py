@@ -34,7 +34,7 @@ class Protocol:
     camera: bool = False  # dense views, any exposure and centre, linear light, clipping, JPEG
 
     def draw(self, family: str, rng: np.random.Generator, size: int = 256) -> Capture:
-        """A random capture. `size`, the picture's longer side, sets how dense a camera's views are."""
+        """A random capture. `size`, the picture's longer side, sets a camera's view count."""
         check_choice("blur family", family, FAMILIES)
         blur, noise = FAMILIES[family](self, rng, size), rng.uniform(*self.noise)
         if not self.camera:

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+# To use the active environment, such as conda's, in place of .venv: make demo VENV=
+VENV ?= .venv
+BIN = $(if $(VENV),$(VENV)/bin/)
+NOTEBOOKS = $(if $(VENV),$(VENV)/.notebooks)
+DEV = $(if $(VENV),$(VENV)/.dev)
+BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
+PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
+export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
+
+.PHONY: demo lab test test-hub test-install test-browser notebooks
+
+# make demo IMAGE=photo.jpg restores your own picture. It travels in the environment, unquoted.
+demo: $(NOTEBOOKS)
+	mkdir -p runs
+	$(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
+		--stdout-file /dev/stdout -r image "$$IMAGE"
+
+lab: $(NOTEBOOKS)
+	$(BIN)jupyter lab notebooks/00_restore.ipynb --ServerApp.root_dir=.
+
+test: $(DEV)
+	$(BIN)ruff check .
+	$(BIN)ruff format --check .
+	$(BIN)mypy
+	HF_HUB_OFFLINE=1 $(PYTEST)
+	HF_HUB_OFFLINE=1 CLDPS_SCALE=smoke CLDPS_OUTPUT=$$(mktemp -d) \
+		$(PYTEST) --dist loadscope --nbval-lax notebooks
+
+test-hub: $(DEV)
+	$(PYTEST) -m hub
+
+test-install: $(DEV)
+	$(BIN)pytest -m install
+
+test-browser: $(DEV) $(BROWSER_TOOLS)
+	$(BIN)pytest -m browser
+
+notebooks: $(DEV)
+	$(BIN)python scripts/store_notebooks.py $(or $(ONLY),notebooks/*.ipynb)
+
+ifneq ($(VENV),)
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(NOTEBOOKS) $(DEV) $(BROWSER_TOOLS): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)pip install --quiet --editable ".[$*]"
+	touch $@
+endif

@@ -1,0 +1,124 @@
+"""The benchmark: every method on one prior and one protocol.
+
+Quick methods run on every picture. Slow ones run on the first few of each set, and are compared
+with the others on those alone.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
+from cldps_lib.evaluation.sweep import Informed, sweep
+from cldps_lib.evaluation.tables import (
+    mean_and_error,
+    read_table,
+    summarise,
+    to_markdown,
+    write_table,
+)
+from cldps_lib.files import PathLike, atomic
+from cldps_lib.methods import Method
+from cldps_lib.methods.ddrm import DDRM
+from cldps_lib.methods.dps import DPS
+
+Entries = Mapping[str, str | Method | Informed]
+
+ENTRIES: Entries = {
+    "input": "input",
+    "denoised": "denoised",
+    "CL-DPS": "cldps",
+    "GibbsDDRM": "gibbsddrm",
+    "Pan-ℓ0": "pan",
+    "FastEM": "fastem",
+    "BlindDPS": "blinddps",
+    "SelfDeblur": "selfdeblur",
+    "DPS (true blur)": Informed(DPS),
+    "DDRM (true blur)": Informed(DDRM),
+}
+CAMERA_FAMILIES = ("rotation", "zoom", "motion", "defocus")
+CASE = ["dataset", "protocol", "family", "picture"]
+
+
+def applies(label: str, case: Case) -> bool:
+    """DDRM needs a convolution, and the paper gives SelfDeblur nothing else either."""
+    return label not in ("SelfDeblur", "DDRM (true blur)") or case.family not in (
+        "rotation",
+        "zoom",
+    )
+
+
+def _is_quick(label: str, case: Case) -> bool:
+    """Whether a method runs on a whole set. GibbsDDRM does where its paper tested it."""
+    home = (case.dataset, case.protocol) == ("faces", "benchmark") and applies("SelfDeblur", case)
+    return label in ("input", "denoised", "CL-DPS") or (label == "GibbsDDRM" and home)
+
+
+def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:
+    """Each `data/test/<set>/`, the last again under the camera protocol, and `data/levin/`."""
+    sets = sorted(path for path in Path(data).glob("test/*") if path.is_dir()) or [Path(data)]
+    cases = []
+    for folder in sets:
+        pictures = load_pictures(folder, count)
+        cases += simulate(pictures, dataset=folder.name)
+    cases += simulate(pictures, CAMERA_FAMILIES, "camera", dataset=folder.name)
+    return cases + (levin(Path(data) / "levin")[:count] if (Path(data) / "levin").is_dir() else [])
+
+
+def run_benchmark(
+    cases: Sequence[Case], folder: PathLike, slow: int, entries: Entries = ENTRIES, **options: Any
+) -> pd.DataFrame:
+    """Sweep each entry over its cases. Slow methods get `slow` pictures a set and family."""
+    groups: dict[tuple[str, ...], list[Case]] = {}
+    for case in cases:
+        groups.setdefault((case.dataset, case.protocol, case.family), []).append(case)
+    few = {case for group in groups.values() for case in group[:slow]}
+
+    def wanted(label: str, case: Case) -> bool:
+        return applies(label, case) and (case in few or _is_quick(label, case))
+
+    return sweep(entries, cases, folder, only=wanted, **options)
+
+
+def ranking(table: pd.DataFrame, value: str = "aligned_psnr") -> pd.DataFrame:
+    """Methods by families, each column on only the pictures that all its methods have in common."""
+    columns = {}
+    for family, rows in table.groupby("family", sort=False):
+        wide = rows.pivot_table(value, CASE, "method", sort=False).dropna()
+        columns[f"{family} (n={len(wide)})"] = wide.apply(mean_and_error, metric=value)
+    return (
+        pd.DataFrame(columns).sort_index(key=lambda names: names.map(_place)).rename_axis("method")
+    )
+
+
+def _place(method: str) -> int:
+    return list(ENTRIES).index(method) if method in ENTRIES else len(ENTRIES)
+
+
+def report(table: pd.DataFrame) -> str:
+    """The benchmark's tables, in Markdown."""
+    values = [v for v in ("psnr", "aligned_psnr", "ssim", "lpips") if v in table]
+    table = table.sort_values("method", key=lambda names: names.map(_place), kind="stable")
+    parts: list[str | pd.DataFrame] = []
+    for protocol, rows in table.groupby("protocol"):
+        for value in values if protocol == "benchmark" else ["aligned_psnr"]:
+            parts += [f"### All methods, {protocol} protocol: {value}", ranking(rows, value)]
+    for (dataset, protocol), rows in table.groupby(["dataset", "protocol"]):
+        counts = rows.groupby(["family", "method"])["picture"].transform("size")
+        whole = rows[counts == counts.max()].sort_values("family", kind="stable")
+        parts += [f"### Every picture of {dataset}, {protocol} protocol", summarise(whole, values)]
+    parts += ["### Seconds a picture", summarise(table, ["seconds"], ["method"])]
+    return (
+        "\n\n".join(part if isinstance(part, str) else to_markdown(part) for part in parts) + "\n"
+    )
+
+
+def write_report(table: pd.DataFrame, folder: PathLike) -> str:
+    """Write `benchmark.csv`, and `benchmark.md` from that file. Returns the Markdown."""
+    write_table(table, Path(folder) / "benchmark.csv")
+    text = report(read_table(Path(folder) / "benchmark.csv"))
+    with atomic(Path(folder) / "benchmark.md") as partial:
+        partial.write_text(text, encoding="utf-8")
+    return text

@@ -1,0 +1,105 @@
+"""Measurements of an encoder's gradient, as opposed to the pictures that it restores."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.contrastive.encoder import Encoder, log_softmax, logits, similarity
+from cldps_lib.contrastive.patches import PatchEncoder
+from cldps_lib.contrastive.toy import HELD_OUT, TRAINING, Toy
+from cldps_lib.diffusion.guidance import gradient
+from cldps_lib.diffusion.schedules import alpha_bars
+from cldps_lib.evaluation.cases import Case
+
+
+def angle(a: Tensor, b: Tensor) -> Tensor:
+    """Degrees between two batches of pictures, one by one."""
+    cosine = F.cosine_similarity(a.flatten(1).double(), b.flatten(1).double(), eps=1e-30)
+    return cosine.clamp(-1, 1).acos().rad2deg()
+
+
+def _length(x: Tensor) -> Tensor:
+    return x.flatten(1).norm(dim=1)
+
+
+class _Probe:
+    """Held-out toy pictures at one timestep, with 1024 keys of other pictures at the same one."""
+
+    def __init__(self, encoder: PatchEncoder, toy: Toy, t: int, count: int, seed: int) -> None:
+        rng = np.random.default_rng([seed, t])
+        self.x, y, self.true = toy(TRAINING + np.arange(count) % HELD_OUT, np.full(count, t), rng)
+        others = toy(rng.choice(TRAINING, 32, replace=False), np.full(32, t), rng)[1]
+        with torch.no_grad():
+            self.keys, keys = encoder.embed(y)[0], encoder.embed(others)[0].flatten(0, 1)
+        self.negatives = keys[rng.permutation(len(keys))]
+        self.queries = encoder.embed(self.x.requires_grad_())[0]
+        self.labels = {
+            "t": t,
+            "sigma": (1 - alpha_bars()[t]).sqrt().item(),
+            "picture": range(count),
+        }
+
+    def gradient(self, scores: Tensor) -> Tensor:
+        """Of a mean over patches, times their number: each patch is a factor of the likelihood."""
+        total = scores.sum() * self.keys.shape[1]
+        return torch.autograd.grad(total, self.x, retain_graph=True)[0]
+
+
+def _probes(encoder: PatchEncoder, toy: Toy, times: Sequence[int], count: int) -> Iterator[_Probe]:
+    return (_Probe(encoder, toy, int(t), count, seed) for seed, t in enumerate(times))
+
+
+def gradient_check(
+    encoder: PatchEncoder,
+    toy: Toy,
+    times: Sequence[int],
+    count: int,
+    dictionaries: Sequence[int] = (64, 256, 1024),
+) -> pd.DataFrame:
+    """Eq. 62's angle and norm ratio, by timestep, picture and dictionary (0: numerator only)."""
+    tables, tau = [], encoder.temperature
+    for probe in _probes(encoder, toy, times, count):
+        for size in dictionaries:
+            score = log_softmax(probe.queries, probe.keys, probe.negatives[: max(size - 1, 0)], tau)
+            ours = probe.gradient(score if size else similarity(probe.queries, probe.keys) / tau)
+            measures = {
+                "angle": angle(ours, probe.true),
+                "ratio": _length(ours) / _length(probe.true),
+            }
+            tables.append(pd.DataFrame(probe.labels | {"dictionary": size} | measures))
+    return pd.concat(tables, ignore_index=True)
+
+
+def denominator_ratios(
+    encoder: PatchEncoder, toy: Toy, times: Sequence[int], count: int, dictionary: int = 256
+) -> pd.DataFrame:
+    """r_t = ‖Σ π_j ∇s_j‖ / ‖∇s₊‖, with the positive in the sum (eq. 13) and without it (eq. 48)."""
+    tables = []
+    for probe in _probes(encoder, toy, times, count):
+        s = logits(
+            probe.queries, probe.keys, probe.negatives[: dictionary - 1], encoder.temperature
+        )
+        weights = s.softmax(-1).detach()
+        numerator = _length(probe.gradient(s[..., 0].mean(1)))
+        for name, first in (("with the positive", 0), ("without it", 1)):
+            term = probe.gradient((weights * s)[..., first:].sum(-1).mean(1))
+            measures = {"ratio": _length(term) / numerator, "positive": weights[..., 0].mean(1)}
+            tables.append(pd.DataFrame(probe.labels | {"sum": name} | measures))
+    return pd.concat(tables, ignore_index=True)
+
+
+def guidance_spread(encoder: Encoder, case: Case, sigma: float, draws: int = 8) -> float:
+    """The guidance gradient's variance over draws of the state's noise, over its squared mean."""
+    noise = torch.randn(
+        draws, *case.x.shape[1:], generator=torch.Generator().manual_seed(case.seed)
+    )
+    device = encoder.dictionary.device
+    score = partial(similarity, keys=encoder.keys(case.y.to(device)))
+    states = (case.x + sigma * noise).to(device)
+    uphill = gradient(lambda x: score(encoder.encode(x, sigma, noisy=True)[0]), states)
+    return (uphill.var(0).sum() / uphill.mean(0).square().sum()).item()

@@ -1,0 +1,53 @@
+"""BlindDPS: two diffusions side by side, one for the picture and one for its kernel.
+
+Chung et al., "Parallel Diffusion Models of Operator and Image for Blind Inverse Problems".
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+
+from cldps_lib.diffusion.guidance import step_weight
+from cldps_lib.diffusion.kernel_prior import shipped_kernel_prior
+from cldps_lib.diffusion.samplers import Noise, ddpm_step
+from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.dps import misfit
+from cldps_lib.methods.first_kernel import first_kernel
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.kernel_fit import unit_sum
+
+
+@dataclass(frozen=True)
+class BlindDPS:
+    steps: int = 24
+    noise_range: tuple[float, float] = (0.3, 0.03)
+    kernel_noise: float = 0.5  # the kernel's noise levels, as a multiple of the picture's
+    strength: float = 28.0
+    kernel_strength: float = 0.2
+    sparsity: float = 0.05  # taps below this share of the peak are dropped
+    size: int = 61
+    start: str = "l0"  # or "wide"
+
+    def __call__(self, problem: Problem) -> Solution:
+        y, noise = problem.y, Noise(problem.seeds)
+        levels, ratio = karras_levels(self.steps, *self.noise_range), self.kernel_noise
+        kernel_prior, weight = shipped_kernel_prior(y.device), step_weight(1, levels)
+        x = y + levels[0] * noise.like(y)
+        k = first_kernel(problem, self.start, self.size)[:, None]
+        k = k / k.amax((2, 3), keepdim=True) + ratio * levels[0] * noise.like(k)
+        with problem.watching(problem.prior, self.steps) as denoise:
+            for sigma, after in pairwise(levels):
+                with torch.enable_grad():
+                    x, k = x.requires_grad_(), k.requires_grad_()
+                    picture, taps = denoise(x, sigma), kernel_prior(k, ratio * sigma)
+                    least = self.sparsity * taps.amax((2, 3), keepdim=True).detach()
+                    kernel = unit_sum((taps * (taps > least))[:, 0])
+                    loss = misfit(y, Convolution(kernel)(picture)).sum()
+                    down_x, down_k = torch.autograd.grad(loss, (x, k))
+                picture = picture - self.strength * weight(sigma) * down_x
+                taps = taps - self.kernel_strength * weight(sigma) * down_k
+                x = ddpm_step(x, picture, sigma, after, noise)
+                k = ddpm_step(k, taps, ratio * sigma, ratio * after, noise)
+        return Solution(x, [Convolution(one) for one in kernel.detach()])

@@ -1,0 +1,27 @@
+"""DDRM with the true kernel: a ceiling, not a blind method.
+
+Kawar et al., "Denoising Diffusion Restoration Models".
+It is GibbsDDRM that never redraws the kernel.
+"""
+
+from dataclasses import dataclass, field
+
+from cldps_lib.errors import InputError
+from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.gibbsddrm import GibbsDDRM
+from cldps_lib.operators.base import Operator
+from cldps_lib.operators.camera import Exposure
+from cldps_lib.operators.convolution import Convolution
+
+
+@dataclass(frozen=True)
+class DDRM:
+    operator: Operator  # a square kernel's convolution; a camera's nonlinearity is ignored
+    sampler: GibbsDDRM = field(default_factory=lambda: GibbsDDRM(rounds=0))
+
+    def __call__(self, problem: Problem) -> Solution:
+        blur = self.operator.blur if isinstance(self.operator, Exposure) else self.operator
+        if not isinstance(blur, Convolution):
+            raise InputError("DDRM needs a convolution: no FFT diagonalises rotation or zoom.")
+        kernel = blur.kernel.to(problem.y).expand(len(problem.y), -1, -1)
+        return Solution(self.sampler.sample(problem, kernel)[0])

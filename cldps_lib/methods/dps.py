@@ -1,0 +1,40 @@
+"""DPS with the true operator: a ceiling, not a blind method.
+
+Chung et al., "Diffusion Posterior Sampling for General Noisy Inverse Problems".
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cldps_lib.diffusion.guidance import guided, step_weight
+from cldps_lib.diffusion.samplers import Noise, ddpm
+from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.operators.base import Operator
+
+
+def misfit(y: Tensor, blurred: Tensor) -> Tensor:
+    """‖y − Ax‖₂ for each picture, on the papers' [−1, 1] scale, and as if it were 256 px.
+
+    DPS descends this norm, not its square. The rescaling keeps one step size right at any size.
+    """
+    return 2 * (y - blurred).flatten(1).norm(dim=1) * (y[0, 0].numel() ** 0.5 / 256)
+
+
+@dataclass(frozen=True)
+class DPS:
+    operator: Operator
+    steps: int = 30
+    noise_range: tuple[float, float] = (0.3, 0.02)
+    strength: float = 28.0  # ζ
+
+    def __call__(self, problem: Problem) -> Solution:
+        y, noise = problem.y, Noise(problem.seeds)
+        levels = karras_levels(self.steps, *self.noise_range)
+        weight = step_weight(self.strength, levels)
+        denoise = guided(
+            problem.prior, lambda x, _: -misfit(y, self.operator(x)), weight, "through"
+        )
+        with problem.watching(denoise, self.steps) as denoise:
+            return Solution(ddpm(denoise, y + levels[0] * noise.like(y), levels, noise))

@@ -1,0 +1,71 @@
+"""FastEM: one EM step on the kernel inside each step of a ΠGDM-guided diffusion.
+
+Laroche et al., "Fast Diffusion EM: A Diffusion Model for Blind Inverse Problems with Application
+to Deconvolution", with one particle.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.diffusion.guidance import guided, score_weight
+from cldps_lib.diffusion.kernel_prior import shipped_kernel_prior
+from cldps_lib.diffusion.samplers import Noise, ddpm
+from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.first_kernel import first_kernel
+from cldps_lib.methods.trivial import noise_levels
+from cldps_lib.operators.canvas import Canvas, central_lags, kernel_gains
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.kernel_fit import centred, unit_sum
+
+
+@dataclass(frozen=True)
+class FastEM:
+    steps: int = 12
+    noise_range: tuple[float, float] = (0.25, 0.04)
+    size: int = 61
+    start: str = "l0"  # or "wide"
+    splits: int = 2  # half-quadratic rounds in an M step
+    coupling: float = 0.05  # β, of the kernel to its denoised self
+    kernel_noise: float = 0.05  # the level that the kernel denoiser is told
+    doubt: float = 0.3  # the estimate's error, as a multiple of σ, that the M step allows for
+
+    def _maximise(self, canvas: Canvas, estimate: Tensor, kernel: Tensor, sigma: float) -> Tensor:
+        """The M step: alternate the closed-form fit with the kernel denoiser (plug and play)."""
+        denoise, x = shipped_kernel_prior(kernel.device), torch.fft.rfft2(estimate, norm="ortho")
+        blurred = torch.fft.irfft2(kernel_gains(kernel, canvas.size) * x, canvas.size, norm="ortho")
+        cross = (x.conj() * torch.fft.rfft2(canvas.filled(blurred), norm="ortho")).mean(1)
+        power = (x.abs() ** 2).mean(1) + (self.doubt * sigma) ** 2 + self.coupling
+        for _ in range(self.splits):
+            spectrum = (cross + self.coupling * kernel_gains(kernel, canvas.size)[:, 0]) / power
+            fitted = central_lags(spectrum, canvas.size, kernel.shape[-1])[:, None]
+            peak = fitted.amax((2, 3), keepdim=True).clamp(min=1e-8)
+            kernel = unit_sum(F.threshold(denoise(fitted / peak, self.kernel_noise)[:, 0], 0.03, 0))
+        return centred(kernel)
+
+    def __call__(self, problem: Problem) -> Solution:
+        y, noise = problem.y, Noise(problem.seeds)
+        kernel = first_kernel(problem, self.start, self.size)
+        canvas, variance = Canvas(y, kernel.shape[-1]), (1.4 * noise_levels(y)) ** 2
+
+        def log_likelihood(x: Tensor, sigma: float) -> Tensor:
+            """ΠGDM's: the estimate's own error, blurred, widens the noise."""
+            gains = kernel_gains(kernel, canvas.size)
+            blurred = torch.fft.irfft2(gains * torch.fft.rfft2(x), canvas.size)
+            residual = torch.fft.fft2(canvas.filled(blurred.clone()) - blurred, norm="ortho")
+            spread = variance + sigma**2 * torch.fft.fft2(kernel, canvas.size)[:, None].abs() ** 2
+            return -((residual.real**2 + residual.imag**2) / spread).sum((1, 2, 3)) / 2
+
+        def expect_and_maximise(x: Tensor, sigma: float) -> Tensor:
+            nonlocal kernel
+            estimate = guided(problem.prior, log_likelihood, score_weight(1), "through")(x, sigma)
+            kernel = self._maximise(canvas, estimate, kernel, sigma)
+            return estimate
+
+        levels, start = karras_levels(self.steps, *self.noise_range), canvas.extended()
+        with problem.watching(expect_and_maximise, self.steps) as denoise:
+            x = ddpm(denoise, start + levels[0] * noise.like(start), levels, noise)
+        return Solution(x[canvas.frame], [Convolution(k) for k in kernel])

@@ -1,0 +1,88 @@
+"""SelfDeblur: two untrained networks, for the picture and the kernel, fitted to y alone.
+
+Ren et al., "Neural Blind Deconvolution Using Deep Priors". Only brightness is deblurred; colour
+is kept from y. The picture network is this library's U-Net, which is smaller than the authors'.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import trange
+
+from cldps_lib.methods.base import Problem, Solution, kernel_size
+from cldps_lib.networks import UNet
+from cldps_lib.operators.convolution import Convolution, convolve_valid
+from cldps_lib.operators.kernel_fit import centroid
+from cldps_lib.operators.kernels import gaussian_kernel
+
+
+@dataclass(frozen=True)
+class SelfDeblur:
+    iterations: int = 250
+    squared_for: int = 500  # iterations of squared error, after which the loss is 1 − SSIM
+    lr: float = 1e-3
+    kernel_lr: float = 1e-3
+    smoothing: float = 4e-3  # the weight of the picture's total variation
+    size: int = 45
+    first_width: float = 3.5  # px; the kernel starts as this Gaussian, and at infinity, flat
+
+    def _loss(self, iteration: int, blurred: Tensor, y: Tensor) -> Tensor:
+        if iteration < self.squared_for:
+            return F.mse_loss(blurred, y)
+        from torchmetrics.functional.image import structural_similarity_index_measure as ssim
+
+        return 1 - ssim(blurred, y, data_range=1.0)  # type: ignore[operator]
+
+    def _fit(self, y: Tensor, progress: bool) -> tuple[Tensor, Tensor]:
+        n, (height, width) = kernel_size(self.size, y) | 1, y.shape[-2:]
+        brightness = torch.einsum("bchw,c->bhw", y, y.new_tensor([0.299, 0.587, 0.114]))[:, None]
+        picture_net = UNet(8, 16, (24, 32, 48, 64), (1, 1, 1, 1), context=1).to(y.device)
+        kernel_net = nn.Sequential(nn.Linear(200, 500), nn.ReLU6(), nn.Linear(500, n * n)).to(
+            y.device
+        )
+        cells = [-(-(side + n - 1) // 32) * 8 for side in (height, width)]
+        picture_code = F.interpolate(
+            torch.randn(1, 8, *(c // 2 for c in cells)), cells, mode="bicubic"
+        ).to(y)
+        bell = gaussian_kernel(self.first_width, n).log().flatten().to(y)
+        kernel_code = torch.rand(200).to(y) / 10
+        optimiser = torch.optim.Adam(picture_net.parameters(), self.lr, fused=True)
+        optimiser.add_param_group({"params": kernel_net.parameters(), "lr": self.kernel_lr})
+        milestones = [int(share * self.iterations) for share in (0.4, 0.6, 0.8)]
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, milestones, 0.5)
+        for iteration in trange(self.iterations, disable=not progress, leave=False):
+            out = F.pixel_shuffle(picture_net(picture_code, y.new_ones(1, 1)), 4)
+            x = out[..., : height + n - 1, : width + n - 1].to(y).sigmoid()
+            kernel = (kernel_net(kernel_code).to(y) + bell).softmax(0).view(n, n)
+            optimiser.zero_grad()
+            variation = x.diff(dim=2).abs().mean() + x.diff(dim=3).abs().mean()
+            misfit = self._loss(iteration, convolve_valid(x, kernel), brightness)
+            (misfit + self.smoothing * variation).backward()
+            optimiser.step()
+            schedule.step()
+        # Picture and kernel can drift apart at no cost; cut the frame where the kernel says it is.
+        row, column = centroid(kernel.detach()[None])[0].round().long().tolist()
+        sharp = x.detach()[..., n // 2 - row :, n // 2 - column :][..., :height, :width]
+        return y - brightness + sharp, kernel.detach().roll((-row, -column), (0, 1))
+
+    def __call__(self, problem: Problem) -> Solution:
+        fits = []
+        for y, seed in zip(problem.y.split(1), problem.seeds, strict=True):
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                torch.default_generator.manual_seed(seed)
+                fits.append(self._fit(y, problem.progress))
+        return Solution(torch.cat([x for x, _ in fits]), [Convolution(k) for _, k in fits])
+
+
+PAPER = SelfDeblur(
+    iterations=2500,
+    squared_for=500,
+    lr=0.01,
+    kernel_lr=1e-4,
+    smoothing=0.0,
+    size=61,
+    first_width=math.inf,
+)

@@ -1,0 +1,45 @@
+"""The paper's method at a size and budget that suit a notebook's scale, equal for all variants."""
+
+from typing import Any
+
+from cldps_lib.diffusion.loading import PriorLike
+from cldps_lib.evaluation.tuning import tune, tuning_cases
+from cldps_lib.files import PathLike
+from cldps_lib.methods import Method, configure
+from cldps_lib.workbook import Workbook
+
+
+class Trials:
+    """At `cpu` scale, pictures and patches are both half the paper's size: still 49 patches."""
+
+    families = ("rotation", "zoom")
+
+    def __init__(self, book: Workbook, pictures: PathLike = "", prior: PriorLike = None) -> None:
+        self.book, self.pictures, self.prior = book, pictures, prior
+        self.size, self.count = book.pick(32, 128, 256), book.pick(1, 4, 100)
+        self.steps, self.sampling_steps = book.pick(1, 200, 78_000), book.pick(2, 12, 1000)
+        self.strengths = book.pick([10], [10, 30, 100], [0.3, 1, 3, 10, 30, 100])
+        self.cases = tuning_cases(pictures, self.families[:1], book.pick(1, 2, 8), self.size)
+        self.settings: dict[str, Any] = {
+            "size": self.size,
+            "patch": self.size // 4,
+            "backbone": book.pick("small", "small", "resnet18"),
+            "batch": book.pick(4, 32, 256),
+            "queue": book.pick(64, 1024, 65536),
+            "optimiser": book.pick("adamw", "adamw", "sgd"),
+        }
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{name} {value}" for name, value in self.settings.items())
+        return f"{self.steps} training steps ({settings}); {self.sampling_steps} sampling steps."
+
+    def tuned(self, method: Method) -> Method:
+        """The method with its best step size η on training pictures."""
+        return tune(method, "strength", self.strengths, self.cases, self.book.runs, self.prior)
+
+    def paper_method(self, steps: int | None = None, **changes: Any) -> Method:
+        """Algorithm 1, with an encoder trained under `changes` to the `paper` recipe."""
+        path = self.book.train(
+            "paper", self.pictures, steps or self.steps, **self.settings | changes
+        )
+        return self.tuned(configure("cldps", "paper", encoder=path, steps=self.sampling_steps))

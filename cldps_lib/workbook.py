@@ -1,0 +1,66 @@
+"""What every notebook starts with: its scale, and where its files go."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import matplotlib.pyplot as plt
+import seaborn as sns
+import torch
+from IPython.display import Image, display
+from matplotlib.figure import Figure
+
+from cldps_lib.errors import check_choice
+from cldps_lib.evaluation.identity import digest
+from cldps_lib.files import PathLike, atomic
+from cldps_lib.photos import Photos
+from cldps_lib.recipes import train_recipe
+from cldps_lib.samples import training_pictures
+
+T = TypeVar("T")
+
+RESULTS = Path(__file__).parent.parent / "data" / "results"  # the checkout's committed tables
+
+
+class Workbook:
+    """One notebook's run. Its files go under the checkout, or under $CLDPS_OUTPUT.
+
+    Only a `cpu` run on the bundled pictures rewrites the committed figures. Other scales, and
+    runs on the user's `own` inputs, write to an ignored subfolder of `figures`.
+    """
+
+    def __init__(self, name: str, scale: str, own: object = False) -> None:
+        check_choice("scale", scale, ("smoke", "cpu", "paper"))
+        here = Path.cwd()
+        checkout = here.parent if here.name == "notebooks" else here
+        self.root = Path(os.path.relpath(os.environ.get("CLDPS_OUTPUT", checkout)))
+        self.name, self.scale, self.stored = name, scale, scale == "cpu" and not own
+        self.runs = self.root / "runs" / name
+        self.figures = self.root / "figures" / ("" if self.stored else f"{scale}-run")
+        sns.set_theme(context="paper", style="ticks", palette="colorblind")
+        plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
+        torch.manual_seed(0)
+
+    def pick(self, smoke: T, cpu: T, paper: T) -> T:
+        """The value for this run's scale."""
+        return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.scale]
+
+    def checkpoint(self, label: str, *settings: object) -> Path:
+        """A file named after the settings, so a rerun resumes and a changed one starts afresh."""
+        return self.runs / f"{label}-{digest(settings)[:8]}.safetensors"
+
+    def train(self, recipe: str, pictures: PathLike, steps: int, **settings: Any) -> Path:
+        """Train or resume a recipe on a folder ("" for the bundled photos). Returns its file."""
+        source = training_pictures(pictures)
+        path = self.checkpoint(recipe, Photos(source).describe(), steps, sorted(settings.items()))
+        train_recipe(recipe, source, path, steps, **settings)
+        return path
+
+    def show(self, figure: Figure, label: str) -> None:
+        """Save a figure and display it: as JPEG if it holds photos, which keeps notebooks small."""
+        photos = any(axes.images for axes in figure.axes)
+        path = self.figures / f"{self.name[:2]}_{label}.{'jpg' if photos else 'png'}"
+        with atomic(path) as partial:
+            figure.savefig(partial, pil_kwargs={"quality": 88} if photos else {"optimize": True})
+        plt.close(figure)
+        display(Image(filename=path))

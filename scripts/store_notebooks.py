@@ -1,0 +1,29 @@
+"""Run notebooks at the cpu scale and store their outputs: make notebooks."""
+
+import os
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from cldps_lib.files import atomic
+
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def store(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, record_timing=False).execute(cwd=path.parent.parent)
+    notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    for cell in notebook.cells:
+        if cell.cell_type == "code":  # progress bars and warnings would record this machine
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+    with atomic(path) as partial:
+        nbformat.write(notebook, partial)
+
+
+if __name__ == "__main__":
+    os.environ["CLDPS_SCALE"] = "cpu"
+    for name in sys.argv[1:]:
+        store(Path(name))

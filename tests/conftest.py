@@ -1,0 +1,45 @@
+import sys
+
+import pytest
+import torch
+from hypothesis import settings
+
+from cldps_lib import cli
+from cldps_lib.evaluation import simulate
+from cldps_lib.images import Picture, save_picture, to_pixels
+from cldps_lib.samples import sample_pictures
+
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of four small sharp pictures."""
+    folder = tmp_path_factory.mktemp("photos")
+    for name, x in sample_pictures(4, 96).items():
+        save_picture(Picture(to_pixels(x)), folder / f"{name}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_cases():
+    return simulate(sample_pictures(2, 48), ["gaussian", "rotation"])
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Run `cldps` in this process. Returns 0, or the message or code that it exits with."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cldps", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code
+
+    return run

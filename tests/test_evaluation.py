@@ -1,0 +1,135 @@
+import copy
+import sys
+
+import pandas as pd
+import pytest
+import torch
+
+from cldps_lib import InputError, checkpoints
+from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
+from cldps_lib.evaluation import read_table, simulate, sweep, write_table
+from cldps_lib.evaluation.benchmark import ENTRIES, ranking, run_benchmark, write_report
+from cldps_lib.evaluation.identity import digest
+from cldps_lib.evaluation.metrics import aligned_psnr, distribution_distances, psnr, ssim
+from cldps_lib.evaluation.sweep import restored_picture
+from cldps_lib.evaluation.tables import paired, to_markdown
+from cldps_lib.methods import Solution, configure
+from cldps_lib.samples import sample_pictures
+
+
+def test_psnr_clamps_and_never_stretches():
+    x = 0.8 * torch.rand(1, 3, 32, 32)
+    assert psnr(x + 0.1, x) == pytest.approx(20)
+    assert psnr(torch.full_like(x, 5), torch.full_like(x, 0.9)) == pytest.approx(20)
+    assert ssim(x, x) == pytest.approx(1)
+
+
+def test_aligned_psnr_forgives_five_pixels_and_no_more():
+    x = 0.8 * torch.rand(1, 3, 32, 32)
+    assert aligned_psnr(x.roll((5, -3), (2, 3)) + 0.1, x) == pytest.approx(20)
+    assert aligned_psnr(x.roll(6, 2) + 0.1, x) < 12
+
+
+def test_fid_of_a_shifted_set_is_the_squared_shift():
+    features = torch.rand(12, 2048)
+    near, far = (distribution_distances(features + shift, features) for shift in (0, 0.1))
+    assert (near["fid"], far["fid"]) == pytest.approx((0, 2048 * 0.01), abs=1e-3)
+    assert far["kid"] > near["kid"]
+
+
+def test_a_case_does_not_depend_on_its_neighbours(small_cases):
+    (alone,) = simulate({"cat": sample_pictures(2, 48)["cat"]}, ["rotation"])
+    assert torch.equal(alone.y, small_cases[3].y)
+
+
+def test_a_killed_sweep_resumes_where_it_stopped(small_cases, tmp_path, monkeypatch):
+    module, calls = sys.modules["cldps_lib.evaluation.sweep"], []
+    solve = module.solve
+
+    def fragile(method, problem):
+        calls.append(problem.seeds)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return solve(method, problem)
+
+    monkeypatch.setattr(module, "solve", fragile)
+    with pytest.raises(KeyboardInterrupt):
+        sweep({"a": "denoised"}, small_cases, tmp_path)
+    resumed = sweep({"a": "denoised"}, small_cases, tmp_path)
+    assert len(calls) == len(small_cases) + 1
+    whole = sweep({"a": "denoised"}, small_cases, tmp_path / "whole", batch=4)
+    pd.testing.assert_frame_equal(*(t.drop(columns="seconds") for t in (resumed, whole)), atol=1e-4)
+    saved = restored_picture(tmp_path, resumed["key"][0])
+    assert psnr(saved, small_cases[0].x) == pytest.approx(resumed["psnr"][0], abs=0.02)
+
+
+def test_other_settings_weights_or_pictures_never_reuse_a_row(small_cases, tmp_path):
+    encoder, path = copy.deepcopy(load_encoder(shipped_encoder())), tmp_path / "e.safetensors"
+
+    def key(cases=small_cases[:1], prior=None, **settings):
+        method = configure("cldps", **{"encoder": str(path), "steps": 2} | settings)
+        return sweep({"same label": method}, cases, tmp_path, prior=prior)["key"][0]
+
+    checkpoints.save(encoder, path)
+    other = simulate({"astronaut": small_cases[2].x}, ["gaussian"])
+    keys = [key(), key(steps=1), key(other), key(prior=lambda x, sigma: x.clamp(0, 1))]
+    assert key() == keys[0]
+    encoder.trust += 0.1
+    checkpoints.save(encoder, path)
+    assert len({*keys, key()}) == len(read_table(tmp_path / "results.csv")) == 5
+
+
+def test_a_users_function_counts_by_its_code_and_what_it_can_see():
+    def make(source, **names):
+        exec(source, names)
+        return digest(names["f"])
+
+    scaled = "def helper(y): return y * amount\ndef f(y): return helper(y)"
+    assert make(scaled, amount=1) == make("\n\n" + scaled, amount=1)
+    assert make(scaled, amount=1) != make(scaled, amount=2)
+    assert make(scaled, amount=1) != make(scaled.replace("*", "+"), amount=1)
+
+
+def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tmp_path):
+    def mine(problem):
+        assert (problem.blur, problem.y.shape) == ("auto", (1, 3, 48, 48))
+        return Solution(problem.y + 0.2)
+
+    entries = {name: ENTRIES[name] for name in ("input", "DDRM (true blur)")} | {"a|<b>": mine}
+    table = run_benchmark(small_cases, tmp_path, slow=1, entries=entries)
+    assert table.groupby("method").size().to_dict() == {
+        "input": 4,
+        "a|<b>": 2,
+        "DDRM (true blur)": 1,
+    }
+    ranks = ranking(table, "psnr")
+    assert ranks.loc["input", "gaussian (n=1)"] == f"{table['psnr'][0]:.2f}"
+    assert r"a\|\<b\>" in write_report(table, tmp_path)
+
+
+def test_names_stay_text_in_tables(small_cases, tmp_path):
+    names = ["=1+1", "007", "NA", "'quoted", 'a,"b"\nc', "-café"]
+    table = sweep(
+        {"none": "input"}, simulate(dict.fromkeys(names, small_cases[0].x), ["none"]), tmp_path
+    )
+    write_table(table, tmp_path / "t.csv")
+    assert ",'=1+1," in (tmp_path / "t.csv").read_text()
+    pd.testing.assert_frame_equal(
+        read_table(tmp_path / "t.csv"), table, check_dtype=False, rtol=1e-5
+    )
+    assert len(to_markdown(table).splitlines()) == 2 + len(names)
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(InputError, match="not a results table"):
+        read_table(tmp_path / "t.csv")
+
+
+def test_a_difference_inside_its_error_bars_is_no_difference():
+    scores = {"base": [20, 30, 25], "noisy": [21, 29.5, 25.1], "steady": [20.1, 30.11, 25.1]}
+    labels = dict.fromkeys(["dataset", "protocol", "family", "noise"], "x")
+    rows = [
+        labels | {"method": method, "picture": i, "psnr": value}
+        for method, values in scores.items()
+        for i, value in enumerate(values)
+    ]
+    verdicts = paired(pd.DataFrame(rows), "base")["verdict"]
+    assert verdicts.to_dict() == {"noisy": "no difference", "steady": "higher"}

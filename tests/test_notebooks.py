@@ -1,0 +1,43 @@
+import shutil
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+from PIL import Image
+
+NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def run(path, folder, **parameters):
+    parameters |= {"scale": "smoke"}
+    papermill.execute_notebook(path, folder / path.name, parameters, progress_bar=False, cwd=folder)
+
+
+@each
+def test_it_runs_alone_under_papermill(path, tmp_path):
+    run(path, tmp_path)
+    assert list((tmp_path / "figures/smoke-run").iterdir())
+
+
+@each
+def test_it_is_stored_as_run_and_clean(path):
+    notebook = nbformat.read(path, as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert code[0].metadata.tags == ["parameters"]
+    assert {"scale", "interactive"} <= set(papermill.inspect_notebook(path))
+    assert set(notebook.metadata) == {"kernelspec", "language_info"}
+    assert notebook.metadata.kernelspec.name == "python3"
+    assert any("assert " in cell.source for cell in code)
+
+
+def test_the_first_notebook_takes_a_users_photo_and_keeps_earlier_results(photos, tmp_path):
+    photo = shutil.copy(photos / "cat.png", tmp_path / "my $cat_$ 'é'.png")
+    (tmp_path / "runs/00_restore").mkdir(parents=True)
+    earlier = tmp_path / "runs/00_restore" / f"{photo.stem}-restored.png"
+    earlier.write_text("precious")
+    run(NOTEBOOKS[0], tmp_path, image=str(photo))
+    assert earlier.read_text() == "precious"
+    assert Image.open(earlier.with_stem(f"{earlier.stem}-2")).size == (96, 96)

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms
+
+from cldps_lib import DivergenceError, InputError, restore
+from cldps_lib.diffusion.loading import load_prior
+from cldps_lib.evaluation import simulate, sweep
+from cldps_lib.evaluation.metrics import psnr
+from cldps_lib.images import open_picture, to_pixels, to_tensor
+from cldps_lib.methods import METHODS, Problem, Solution, configure, solve
+from cldps_lib.samples import sample_pictures
+
+QUICK = {
+    "gibbsddrm": {"steps": 3, "langevin_steps": 10},
+    "fastem": {"steps": 3},
+    "blinddps": {"steps": 3},
+    "selfdeblur": {"iterations": 3, "squared_for": 2},
+}
+
+
+def test_cldps_sharpens_every_family_without_being_told_which(tmp_path):
+    table = sweep({"cldps": "cldps"}, simulate(sample_pictures(3)), tmp_path, metrics=["psnr"])
+    assert (table.groupby("family")["gain"].mean() > 1).all()
+
+
+def test_cldps_leaves_a_sharp_picture_nearly_alone():
+    x = sample_pictures(2)["cat"]
+    assert psnr(to_tensor(restore(to_pixels(x)).image), x) > 35
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_batch_equals_single_runs_and_a_seed_repeats(name, small_cases):
+    method, y = configure(name, **QUICK.get(name, {})), torch.cat([c.y for c in small_cases[::2]])
+    both = solve(method, Problem(y, load_prior(), [5, 6])).x
+    single, again = (solve(method, Problem(y[1:], load_prior(), [6])).x for _ in range(2))
+    assert torch.equal(single, again)
+    assert (both[1:] - single).abs().mean() < 1e-3
+
+
+def test_seeds_differ(photos):
+    assert not np.array_equal(*(restore(photos / "cat.png", seed=seed).image for seed in (0, 1)))
+
+
+@settings(max_examples=10)
+@given(
+    st.integers(1, 50),
+    st.integers(1, 50),
+    st.sampled_from([(), (1,), (2,), (3,), (4,)]),
+    st.sampled_from([np.uint8, np.uint16, np.float32, np.float64, bool]),
+)
+def test_any_array_comes_back_in_its_shape(height, width, channels, dtype):
+    array = np.random.default_rng(0).random((height, width, *channels))
+    array = (array * (np.iinfo(dtype).max if np.issubdtype(dtype, np.integer) else 1)).astype(dtype)
+    untouched, result = array.copy(), restore(array)
+    assert (result.image.shape, result.image.dtype, result.operator) == (
+        array.shape,
+        np.float32,
+        None,
+    )
+    assert 0 <= result.image.min() <= result.image.max() <= 1
+    assert np.array_equal(array, untouched)
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("shape", [(40, 33), (2, 3)])
+def test_every_method_survives_a_black_picture(name, shape):
+    settings = QUICK.get(name, {}) | ({"squared_for": 3} if name == "selfdeblur" else {})
+    assert restore(np.zeros(shape), name, **settings).image.shape == shape
+
+
+def test_files_as_people_save_them_read_like_their_clean_twin(photos, tmp_path):
+    clean = Image.open(photos / "cat.png").crop((0, 0, 40, 30))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    clean.rotate(90, expand=True).save(tmp_path / "café 1.PNG", exif=exif)
+    clean.convert("CMYK").save(tmp_path / "print.tif")
+    clean.save(tmp_path / "web.webp", lossless=True)
+    for path in tmp_path.iterdir():
+        assert np.array_equal(open_picture(path).pixels, open_picture(clean).pixels), path.name
+    assert np.array_equal(
+        open_picture(clean.quantize()).pixels, open_picture(clean.quantize().convert("RGB")).pixels
+    )
+
+
+def test_alpha_profile_and_16_bit_grey_survive(tmp_path):
+    rng, profile = (
+        np.random.default_rng(0),
+        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")),
+    )
+    rgba = rng.integers(256, size=(20, 20, 4), dtype=np.uint8)
+    Image.fromarray(rgba).save(tmp_path / "a.png", icc_profile=profile.tobytes())
+    restore(tmp_path / "a.png").save(tmp_path / "b.png")
+    saved = Image.open(tmp_path / "b.png")
+    assert np.array_equal(np.array(saved)[..., 3], rgba[..., 3])
+    assert saved.info["icc_profile"] == profile.tobytes()
+    deep = rng.integers(65536, size=(20, 20), dtype=np.uint16)
+    restore(Image.fromarray(deep), "input").save(tmp_path / "c.png")
+    assert np.array_equal(np.array(Image.open(tmp_path / "c.png")), deep)
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "message"),
+    [
+        ("missing.png", {}, "no file at missing.png"),
+        (__file__, {}, "cannot be read as a picture"),
+        ([[0.5]], {}, "not list"),
+        (np.full((8, 8), np.nan), {}, "NaN"),
+        (np.full((8, 8), 255.0), {}, r"Scale it to \[0, 1\]"),
+        (np.zeros((3, 8, 8)), {}, "has shape"),
+        (np.zeros((8, 8), int), {}, "has type int64"),
+        (np.zeros((6000, 6000), np.uint8), {}, "megapixels"),
+        (np.zeros((8, 8)), {"method": "magic"}, "Unknown method 'magic'"),
+        (np.zeros((8, 8)), {"blur": "fog"}, "Unknown blur family"),
+        (np.zeros((8, 8)), {"stepz": 3}, "Unknown setting 'stepz'"),
+        (np.zeros((8, 8)), {"steps": 0}, "number of steps"),
+        (np.zeros((8, 8)), {"steps": "many"}, "steps must be"),
+        (np.zeros((8, 8)), {"device": "abacus"}, "device"),
+        (np.zeros((8, 8)), {"preset": "paper"}, "not shipped"),
+        (np.zeros((8, 8)), {"prior": "missing.pt"}, "no checkpoint"),
+    ],
+)
+def test_bad_input_gets_a_message(image, options, message):
+    with pytest.raises(InputError, match=message):
+        restore(image, **options)
+
+
+def test_nan_is_never_returned():
+    with pytest.raises(DivergenceError):
+        restore(np.zeros((8, 8)), lambda problem: Solution(problem.y / 0))

@@ -1,0 +1,154 @@
+import math
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from cldps_lib import DivergenceError, InputError, checkpoints, restore
+from cldps_lib.contrastive.loading import load_encoder
+from cldps_lib.diffusion.prior import Denoising, Prior
+from cldps_lib.photos import Photos
+from cldps_lib.recipes import train_recipe
+from cldps_lib.training import Plan, Task, train
+
+TINY = {
+    "prior": {"batch": 2, "size": 16},
+    "tower": {"batch": 2, "size": 32},
+    "encoder": {"batch": 2, "size": 32},
+    "paper": {"batch": 8, "size": 64, "backbone": "small", "queue": 64},
+    "kernels": {"batch": 2},
+}
+
+
+def tiny_task(photos, **settings):
+    torch.manual_seed(0)
+    return Denoising(Prior((8, 8), (1, 1)), Photos(photos), **{"batch": 4, "size": 16} | settings)
+
+
+@pytest.mark.parametrize("recipe", TINY)
+def test_an_interrupted_run_ends_as_an_unbroken_one(recipe, photos, tmp_path, monkeypatch):
+    def run(name):
+        return train_recipe(
+            recipe, photos, tmp_path / name, steps=4, progress=False, **TINY[recipe]
+        )
+
+    whole, progress = run("whole.safetensors"), Plan.progress
+
+    def interrupt(plan, step, seconds):
+        if step == 3:
+            raise KeyboardInterrupt
+        return progress(plan, step, seconds)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setitem(train.__kwdefaults__, "save_every", 0)
+        patch.setattr(Plan, "progress", interrupt)
+        run("broken.safetensors")
+    assert checkpoints.read(tmp_path / "broken.resume")[1]["step"] == 2
+    resumed = run("broken.safetensors")
+    assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
+    assert resumed.history[-1]["curves"] == whole.history[-1]["curves"]
+
+
+KILLED = """
+import sys, torch
+from cldps_lib.diffusion.prior import Denoising, Prior
+from cldps_lib.photos import Photos
+from cldps_lib.training import Plan, train
+torch.set_num_threads(int(sys.argv[3]))
+torch.manual_seed(0)
+task = Denoising(Prior((8, 8), (1, 1)), Photos(sys.argv[1]), 4, 16)
+train(task, Plan(60), sys.argv[2], save_every=0, device="cpu")
+"""
+
+
+def test_a_killed_process_resumes_exactly(photos, tmp_path):
+    path = tmp_path / "killed.safetensors"
+    process = subprocess.Popen(
+        [sys.executable, "-c", KILLED, photos, path, str(torch.get_num_threads())]
+    )
+    while not path.exists() and process.poll() is None:
+        time.sleep(0.01)
+    time.sleep(0.1)
+    process.kill()
+    process.wait()
+    assert checkpoints.load(path, Prior).history[0]["steps"] < 60
+    resumed = train(tiny_task(photos), Plan(60), path, device="cpu")
+    whole = train(tiny_task(photos), Plan(60), tmp_path / "whole.safetensors", device="cpu")
+    assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
+
+
+def test_training_learns_and_the_checkpoint_says_how(photos, tmp_path):
+    network = train(tiny_task(photos), Plan(100, lr=5e-3), tmp_path / "a.safetensors")
+    loaded = checkpoints.load(tmp_path / "a.safetensors", Prior)
+    (run,) = loaded.history
+    assert sum(run["curves"]["denoising"][-30:]) < 0.85 * sum(run["curves"]["denoising"][:30])
+    assert (run["steps"], run["lr"], run["task"]) == (100, 5e-3, "denoising")
+    assert run["data"].startswith("4 pictures")
+    assert checkpoints.fingerprint(loaded) == checkpoints.fingerprint(network)
+    assert str(photos) not in str(run)
+
+
+def test_a_time_budget_ends_training(photos, tmp_path):
+    (run,) = train(
+        tiny_task(photos), Plan(10**6, minutes=0.005), tmp_path / "a.safetensors"
+    ).history
+    assert 1 <= run["steps"] < 10**6
+
+
+def test_other_runs_and_files_are_never_overwritten(photos, tmp_path):
+    path = tmp_path / "a.safetensors"
+    train(tiny_task(photos), Plan(2), path)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=r"other settings \(batch\)"):
+        train(tiny_task(photos, batch=2), Plan(2), path)
+    path.with_suffix(".resume").unlink()
+    with pytest.raises(InputError, match="exists already"):
+        train(tiny_task(photos), Plan(2), path)
+    assert path.read_bytes() == before
+
+
+def test_divergence_raises_and_saves_nothing(tmp_path):
+    class Hopeless(Task):
+        def __init__(self):
+            super().__init__()
+            self.network, self.settings = Prior((8,), (1,)), {}
+
+        def forward(self, step, rng):
+            return {"loss": self.network(torch.rand(1, 3, 4, 4), 0.1).mean() * math.nan}
+
+    with pytest.raises(DivergenceError, match="Lower the rate"):
+        train(Hopeless(), Plan(3), tmp_path / "a.safetensors")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_trains_the_papers_encoder_and_the_preset_uses_it(command, photos, tmp_path):
+    path = tmp_path / "paper.safetensors"
+    settings = ["--set", "batch=4", "--set", "queue=16", "--set", "size=96"]
+    assert command("train", "paper", photos, "-o", path, "--steps", 1, *settings) == 0
+    assert load_encoder(path).config["backbone"] == "resnet18"
+    assert restore(photos / "cat.png", preset="paper", encoder=path, steps=2).image.shape == (
+        96,
+        96,
+        3,
+    )
+    assert "budget" in command("train", "prior", photos, "-o", tmp_path / "p.safetensors")
+
+
+def test_bad_checkpoints_get_a_message(tmp_path):
+    path = tmp_path / "a.safetensors"
+    with pytest.raises(InputError, match="no checkpoint"):
+        checkpoints.load(path, Prior)
+    path.write_bytes((checkpoints.SHIPPED / "prior.safetensors").read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        checkpoints.load(path, Prior)
+    save_file({"x": torch.zeros(1)}, path)
+    with pytest.raises(InputError, match="not a cldps checkpoint"):
+        checkpoints.load(path, Prior)
+    checkpoints.write(path, {}, {"format": checkpoints.FORMAT + 1})
+    with pytest.raises(InputError, match="Upgrade"):
+        checkpoints.load(path, Prior)
+    with pytest.raises(InputError, match="holds a prior"):
+        load_encoder(checkpoints.SHIPPED / "prior.safetensors")
