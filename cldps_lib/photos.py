@@ -63,9 +63,9 @@ class Photos:
         return torch.from_numpy(np.array(crop)).permute(2, 0, 1) / 255
 
 
-def turn(x: Tensor, index: int) -> Tensor:
+def turn(x: Tensor, index: int | np.integer) -> Tensor:
     """One of the square's eight symmetries, applied to the last two axes."""
-    return (x.flip(-1) if index >= 4 else x).rot90(index % 4, (-2, -1))
+    return (x.flip(-1) if index >= 4 else x).rot90(int(index) % 4, (-2, -1))
 
 
 def turn_back(x: Tensor, index: int) -> Tensor:

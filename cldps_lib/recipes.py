@@ -63,7 +63,8 @@ def encoder(
 ) -> tuple[Task, Plan]:
     """The dense encoder's second stage: the embedding, learnt anew around the tower in `start`."""
     first = checkpoints.load(start, DenseEncoder)
-    network = DenseEncoder(**first.config | {"point": point})
+    config: dict[str, Any] = first.config | {"point": point}
+    network = DenseEncoder(**config)
     network.tower = first.tower
     network.history = [run for run in first.history if run["task"] == "readout"]
     pairs = Pairs(photos, mix_for(family, protocol), size, reuse=2, seed=plan.seed)

@@ -6,6 +6,7 @@ import yaml
 
 from cldps_lib.evaluation import read_table
 from cldps_lib.evaluation.benchmark import report
+from cldps_lib.operators.protocols import FAMILIES
 
 ROOT = Path(__file__).parent.parent
 
@@ -43,3 +44,13 @@ def test_imports_point_one_way():
         for path in (path for name in layer for path in ROOT.glob(f"cldps_lib/{name}/*.py")):
             imported = re.findall(r"from cldps_lib\.(\w+)", path.read_text(encoding="utf-8"))
             assert not above & set(imported), path.name
+
+
+def test_the_docs_example_of_extending_runs(photos, tmp_path, monkeypatch, capsys):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.S
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(FAMILIES, "ghost", None)  # so that it is removed afterwards
+    exec(code, {"PICTURES": photos, "STEPS": 1})
+    assert re.search(r"ghost +mine +2 .*\n +specialist +2", capsys.readouterr().out)

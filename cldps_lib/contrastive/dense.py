@@ -67,9 +67,9 @@ class DenseEncoder(Encoder):
         return torch.cat(parts, 1).flatten(2).mT / math.sqrt(self.feature_width)
 
     def weights(self, sigma: Tensor) -> Tensor:
-        """w (B, n, 1, 1). It starts as σ² / (σ² + 0.1²): how two Gaussian estimates are fused."""
+        """w (B, n, 1, 1). It starts as σ² / (σ² + 0.5²): how two Gaussian estimates are fused."""
         offset, slope = 10 * self.trust
-        return torch.sigmoid(offset + (2 + slope / 3) * (sigma / 0.1).log())
+        return torch.sigmoid(offset + (2 + slope / 3) * (sigma / 0.5).log())
 
     def encode(self, x: Tensor, sigma: float | Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         angles = self._angles(x)

@@ -107,14 +107,13 @@ class Contrast(Task):
 
     def _levels(self, x: Tensor, rng: np.random.Generator) -> Tensor:
         if isinstance(self.network, DenseEncoder):  # the range that it samples over
-            return per_picture(torch.from_numpy(10 ** rng.uniform(-1.7, 0.3, len(x))), x)
+            return per_picture(torch.from_numpy(10 ** rng.uniform(-1.3, 1, len(x))), x)
         return per_picture(sigma_of(alpha_bars()[rng.integers(1000, size=len(x))]), x)
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         encoder, noisy = self.network, self.network.point == "state"
-        x, y = encoder.views(
-            *(p.to(self.device) for p in self.pairs.batch(step, self.batch, rng)), rng
-        )
+        x, y = (part.to(self.device) for part in self.pairs.batch(step, self.batch, rng))
+        x, y = encoder.views(x, y, rng)
         sigma = self._levels(x, rng)
         state = x + sigma * torch.randn_like(x)
         estimate = state if self.prior is None else self.prior(state, sigma)

@@ -5,6 +5,7 @@ Here pictures are grey and x_t = √ᾱ_t·x₀ + σ_t·ε, as in the paper.
 
 from collections.abc import Callable
 from functools import cache
+from typing import cast
 
 import numpy as np
 import torch
@@ -117,7 +118,7 @@ def toy_encoder(seed: int = 0) -> PatchEncoder:
 
 
 class ToyContrast(Task):
-    """MoCo on a toy, 36 patches a picture. `gradient` weighs 1 − cos(angle to the true gradient)."""
+    """MoCo on a toy, 36 patches a picture. `gradient` weighs 1 − cos θ to the true gradient."""
 
     network: PatchEncoder
 
@@ -132,7 +133,7 @@ class ToyContrast(Task):
             rng.integers(TRAINING, size=self.batch), rng.choice(timesteps(), self.batch), rng
         )
         x_t, y, true = (part.to(self.device) for part in drawn)
-        embed, slow = self.network.embed, self.moco.follower.embed
+        embed, slow = self.network.embed, cast(PatchEncoder, self.moco.follower).embed
         losses = {"contrast": self.moco(embed(x_t)[0].flatten(0, 1), slow(y)[0].flatten(0, 1))}
         if self.gradient:
             keys = embed(y)[0]

@@ -84,7 +84,7 @@ def _run(
     for job, x in zip(jobs, restored.split(1), strict=True):
         case, truth = job.case, job.case.x.to(device)
         labels = ("dataset", "protocol", "family", "noise", "picture", "seed")
-        row = {"method": job.label} | {name: getattr(case, name) for name in labels}
+        row: Row = {"method": job.label} | {name: getattr(case, name) for name in labels}
         row |= {name: METRICS[name](x, truth) for name in metrics} | {"seconds": seconds}
         for name, gain in (("psnr", "gain"), ("aligned_psnr", "aligned_gain")):
             if name in metrics:

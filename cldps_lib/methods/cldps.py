@@ -27,8 +27,8 @@ class CLDPS:
     encoder: PathLike | Encoder | None = "shipped"  # a checkpoint file, or an encoder
     sampler: str = "ddpm"  # or "dpmpp"
     steps: int = 4
-    noise_range: tuple[float, float] | None = (1.0, 0.03)  # None: all of DDPM's schedule
-    strength: float = 1.0  # η or λ; for a dense encoder, how much more to trust y than it learnt to
+    noise_range: tuple[float, float] | None = (1.0, 0.012)  # None: all of DDPM's schedule
+    strength: float = 2000.0  # η or λ; for a dense encoder, how much more to trust y than it learnt
     point: str | None = None  # where the gradient is taken; None: where the encoder was trained
     dictionary: int = 0  # the number of negatives; 0 is numerator-only guidance
 

@@ -99,9 +99,8 @@ class PanL0:
         grey, n = y.mean(1, keepdim=True), kernel_size(self.size, y)
         grey = grey * (0.25 / grey.std((2, 3), keepdim=True).clamp(min=0.02))  # costs assume this
         levels = max(math.ceil(2 * math.log2(n / 7)), 0) + 1
-        costs, counts = (
-            np.geomspace(*ends[::-1], levels) for ends in (self.edge_cost, self.alternations)
-        )
+        costs = np.geomspace(self.edge_cost[1], self.edge_cost[0], levels)
+        counts = np.geomspace(self.alternations[1], self.alternations[0], levels)
         kernel = gaussian_kernel(1.2, 7).to(y).expand(len(y), 7, 7)
         for level in reversed(range(levels)):
             scale = 2 ** (-level / 2)
