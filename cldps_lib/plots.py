@@ -89,6 +89,7 @@ def lines(
     for ax, y in zip(axes[0], ys, strict=True):
         sns.lineplot(table, x=x, y=y, ax=ax, legend=y == ys[-1], **{"errorbar": "se"} | style)
         ax.set_xscale("log" if log_x else "linear")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
     return figure
 
 

@@ -93,6 +93,7 @@ class _Run:
         self.settings = json.loads(json.dumps(settings))
         self.identity = {**self.settings, **json.loads(json.dumps(task.network.config))}
         self.earlier = list(task.network.history)
+        self.identity["start"] = [[run["steps"], run["minutes"]] for run in self.earlier] or None
         self.step, self.seconds = 0, 0.0
         self.losses: dict[str, list[float]] = {}
 

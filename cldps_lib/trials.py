@@ -18,7 +18,7 @@ class Trials:
         self.book, self.pictures, self.prior = book, pictures, prior
         self.size, self.count = book.pick(32, 128, 256), book.pick(1, 4, 100)
         self.steps, self.sampling_steps = book.pick(1, 200, 78_000), book.pick(2, 12, 1000)
-        self.strengths: list[float] = book.pick([10], [10, 30, 100], [0.3, 1, 3, 10, 30, 100])
+        self.strengths: list[float] = book.pick([10], [30, 100, 300], [0.1, 1, 10, 100, 1000])
         self.cases = tuning_cases(pictures, self.families[:1], book.pick(1, 2, 8), self.size)
         self.settings: dict[str, Any] = {
             "size": self.size,

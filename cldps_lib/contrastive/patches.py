@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.contrastive.encoder import Encoder
+from cldps_lib.devices import mixed_precision
 from cldps_lib.diffusion.schedules import to_vp
 from cldps_lib.diffusion.tiling import starts
 from cldps_lib.errors import InputError, check_choice
@@ -87,8 +88,10 @@ class PatchEncoder(Encoder):
     def embed(self, x_vp: Tensor) -> tuple[Tensor, Tensor]:
         """Unit vectors and feature maps for the patches of a picture on the papers' scale."""
         patches = cut_patches(x_vp, self.patch, self.stride).flatten(0, 1)
-        features = self.backbone(patches.contiguous(memory_format=torch.channels_last))
-        vectors = F.normalize(self.projection(features.mean((2, 3))).to(x_vp.dtype), dim=1)
+        with mixed_precision(x_vp.device):
+            features = self.backbone(patches.contiguous(memory_format=torch.channels_last))
+        pooled = features.to(x_vp).mean((2, 3))
+        vectors = F.normalize(self.projection(pooled).to(x_vp), dim=1)
         return vectors.unflatten(0, (len(x_vp), -1)), features
 
     def encode(self, x: Tensor, sigma: float | Tensor, noisy: bool) -> tuple[Tensor, Tensor]:

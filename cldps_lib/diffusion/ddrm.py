@@ -51,7 +51,7 @@ def ddrm_step(
         return estimate
     clean, fresh = model.transform(estimate), model.transform(noise.like(estimate))
     size = model.gains.abs()
-    seen = size > 0
+    seen = size > 1e-7  # below that, a gain is the FFT's rounding error
     spread = model.noise_level / size.clamp(min=1e-12)  # of Y / gains
     strong = seen & (spread < after)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cldps_lib import checkpoints
+from cldps_lib.devices import mixed_precision
 from cldps_lib.diffusion.prior import Denoiser, Prior
 from cldps_lib.diffusion.published import load_diffusers, load_guided_diffusion
 from cldps_lib.diffusion.tiling import tiled
@@ -24,7 +25,8 @@ class Tiled(nn.Module):
         self.prior = prior
 
     def forward(self, x: Tensor, sigma: float) -> Tensor:
-        return tiled(lambda tile: self.prior(tile, sigma), x, size=512, overlap=32)
+        with mixed_precision(x.device):
+            return tiled(lambda tile: self.prior(tile, sigma), x, size=512, overlap=32)
 
 
 @lru_cache(maxsize=2)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cldps_lib.devices import mixed_precision
 from cldps_lib.diffusion.schedules import alpha_bars, sigma_of, to_vp, vp_gain
 from cldps_lib.diffusion.tiling import at_fixed_size
 from cldps_lib.errors import InputError, check_choice
@@ -47,7 +48,8 @@ class TimestepPrior(nn.Module):
                 out = signal * x_t - noise * out
             return (out.clamp(-1, 1) + 1) / 2
 
-        return at_fixed_size(denoise, x, self.size)
+        with mixed_precision(x.device):
+            return at_fixed_size(denoise, x, self.size)
 
 
 def load_diffusers(name: str) -> TimestepPrior:

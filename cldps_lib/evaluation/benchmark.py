@@ -103,13 +103,15 @@ def report(table: pd.DataFrame) -> str:
     table = table.sort_values("method", key=lambda names: names.map(_place), kind="stable")
     parts: list[str | pd.DataFrame] = []
     for protocol, rows in table.groupby("protocol"):
-        for value in values if protocol == "benchmark" else ["aligned_psnr"]:
+        for value in ["aligned_gain", *(values if protocol == "benchmark" else [])]:
             parts += [f"### All methods, {protocol} protocol: {value}", ranking(rows, value)]
     for (dataset, protocol), rows in table.groupby(["dataset", "protocol"]):
         counts = rows.groupby(["family", "method"])["picture"].transform("size")
         whole = rows[counts == counts.max()].sort_values("family", kind="stable")
-        parts += [f"### Every picture of {dataset}, {protocol} protocol", summarise(whole, values)]
-    parts += ["### Seconds a picture", summarise(table, ["seconds"], ["method"])]
+        parts += [f"### Every picture of {dataset}, {protocol} protocol"]
+        parts += [summarise(whole, [*values, "gain", "aligned_gain"])]
+    seconds = table.groupby("method", sort=False)[["seconds"]].median().round(2)
+    parts += ["### Seconds a picture, median", seconds]
     return (
         "\n\n".join(part if isinstance(part, str) else to_markdown(part) for part in parts) + "\n"
     )

@@ -13,6 +13,7 @@ from cldps_lib.contrastive.encoder import Encoder, log_softmax, logits, similari
 from cldps_lib.contrastive.patches import PatchEncoder
 from cldps_lib.contrastive.toy import HELD_OUT, TRAINING, Toy
 from cldps_lib.diffusion.guidance import gradient
+from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.diffusion.schedules import alpha_bars
 from cldps_lib.evaluation.cases import Case
 
@@ -103,3 +104,13 @@ def guidance_spread(encoder: Encoder, case: Case, sigma: float, draws: int = 8) 
     states = (case.x + sigma * noise).to(device)
     uphill = gradient(lambda x: score(encoder.encode(x, sigma, noisy=True)[0]), states)
     return (uphill.var(0).sum() / uphill.mean(0).square().sum()).item()
+
+
+@torch.no_grad()
+def retrieval(encoder: Encoder, cases: Sequence[Case], sigma: float = 0.25) -> float:
+    """The share of noisy patches whose most similar key, among all the cases', is their own."""
+    x, y = (torch.cat([getattr(c, part) for c in cases]).to(encoder.dictionary) for part in "xy")
+    state = x + sigma * Noise([case.seed for case in cases]).like(x)
+    queries, keys = encoder.encode(state, sigma, noisy=True)[0], encoder.keys(y)
+    nearest = (queries.flatten(0, 1).double() @ keys.flatten(0, 1).double().T).argmax(1).cpu()
+    return (nearest == torch.arange(len(nearest))).float().mean().item()

@@ -52,17 +52,19 @@ def summarise(
     return pd.DataFrame({"n": groups.size(), **columns})
 
 
-def paired(table: pd.DataFrame, baseline: str, value: str = "psnr") -> pd.DataFrame:
+def paired(
+    table: pd.DataFrame, baseline: str, value: str = "psnr", least: float = 0.05
+) -> pd.DataFrame:
     """Each method's `value` less the baseline method's on the same cases, with a verdict.
 
-    A difference within two standard errors of zero is "no difference".
+    A difference within two standard errors of zero, or below `least`, is "no difference".
     """
     cases = ["dataset", "protocol", "family", "noise", "picture"]
     wide = table.pivot_table(value, cases, "method", sort=False)
     change = wide.drop(columns=baseline).sub(wide[baseline], axis=0)
     result = pd.DataFrame({"n": change.count(), "change": change.mean(), "error": change.sem()})
     verdict = result["change"].map(lambda mean: "higher" if mean > 0 else "lower")
-    clear = result["change"].abs() > 2 * result["error"]
+    clear = result["change"].abs() > (2 * result["error"]).clip(lower=least)
     return result.assign(verdict=verdict.where(clear, "no difference"))
 
 

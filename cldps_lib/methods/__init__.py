@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from cldps_lib.devices import mixed_precision
 from cldps_lib.errors import DivergenceError, check_choice, check_settings
 from cldps_lib.methods import cldps, gibbsddrm, pan, selfdeblur
 from cldps_lib.methods.base import Method, Problem, Solution
@@ -34,16 +33,14 @@ def configure(method: str | Method, preset: str = "default", **settings: Any) ->
         check_choice("method", method, METHODS)
         check_choice(f"preset of {method}", preset, METHODS[method])
         method = METHODS[method][preset]
-    known = (
-        {f.name: getattr(method, f.name) for f in fields(method)} if is_dataclass(method) else {}
-    )
+    known = {f.name: f.default for f in fields(method)} if is_dataclass(method) else {}
     check_settings(settings, known)
     return replace(method, **settings) if settings else method  # type: ignore[type-var]
 
 
 def solve(method: Method, problem: Problem) -> Solution:
-    """Run a method without autograd, in mixed precision on a GPU, and clamp its result."""
-    with torch.no_grad(), mixed_precision(problem.y.device):
+    """Run a method without autograd, and clamp its result."""
+    with torch.no_grad():
         solution = method(problem)
     if not solution.x.isfinite().all():
         raise DivergenceError("The method diverged to NaN or infinity. Lower its strength.")

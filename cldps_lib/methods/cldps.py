@@ -81,4 +81,4 @@ class CLDPS:
             return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))
 
 
-PAPER = CLDPS(encoder=None, steps=1000, noise_range=None, strength=20.0)
+PAPER = CLDPS(encoder=None, steps=1000, noise_range=None, strength=1.0)

@@ -16,7 +16,7 @@ from cldps_lib.diffusion.samplers import Noise, ddpm
 from cldps_lib.diffusion.schedules import karras_levels
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.first_kernel import first_kernel
-from cldps_lib.methods.trivial import noise_levels
+from cldps_lib.methods.noise import noise_levels
 from cldps_lib.operators.canvas import Canvas, central_lags, kernel_gains
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernel_fit import centred, unit_sum

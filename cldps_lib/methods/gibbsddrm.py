@@ -14,7 +14,7 @@ from cldps_lib.diffusion.schedules import alpha_bars, karras_levels, sigma_of
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.deconvolution import Deconvolution, KernelWalk
 from cldps_lib.methods.first_kernel import first_kernel
-from cldps_lib.methods.trivial import noise_levels
+from cldps_lib.methods.noise import noise_levels
 from cldps_lib.operators.convolution import Convolution
 
 

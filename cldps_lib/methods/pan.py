@@ -71,6 +71,7 @@ class PanL0:
     dark_cost: float = 0.0  # λ_pixel, as a multiple of λ_grad
     alternations: tuple[int, int] = (20, 3)  # likewise
     ridge: float = 2.0
+    even: bool = False  # caps the taps at their typical size, against the pull towards no blur
     smoothing: float = 4e-3  # λ_tv of the final deconvolution
 
     def _cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
@@ -111,6 +112,9 @@ class PanL0:
             for _ in range(round(counts[level])):
                 cartoon = self._cartoon(canvas, start, kernel, costs[level])
                 kernel = self._refit(canvas, cartoon, kernel)
+                if self.even:
+                    typical = kernel.square().sum((1, 2), keepdim=True)
+                    kernel = unit_sum(kernel.minimum(typical))
             kernel = centred(kernel)
         return kernel
 

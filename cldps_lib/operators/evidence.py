@@ -6,12 +6,12 @@ from torch import Tensor
 from cldps_lib.operators.canvas import gradient_power
 
 
-def log_evidence(y: Tensor, kernel: Tensor, noise: float) -> float:
-    """log p(y | kernel) for each frequency, up to a constant, for one picture y (C, H, W).
+def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) -> Tensor:
+    """log p(y | k) a frequency, up to a constant, for one picture (C, H, W) and kernels (N, n, n).
 
     The sharp picture is taken as Gaussian, with whichever power-law spectrum fits best. Unlike
     the fit to a restored picture, this does not favour "no blur", and it punishes a kernel that
-    removes frequencies which y still has.
+    removes frequencies which y still has. No kernel is exact, so each passes at least `slack`.
     """
     grey = y.mean(0)
     taper = torch.outer(
@@ -23,11 +23,11 @@ def log_evidence(y: Tensor, kernel: Tensor, noise: float) -> float:
     roughness = gradient_power(grey.shape, y)
     band = (roughness > 0.002) & (roughness < 3)
     if not band.any():
-        return 0.0
-    passed = torch.fft.rfft2(kernel, grey.shape).abs().square()[band] + 1e-3  # no kernel is exact
+        return y.new_zeros(len(kernels))
+    passed = torch.fft.rfft2(kernels, grey.shape).abs().square()[:, band] + slack
     power, roughness = power[band], roughness[band]
 
     slopes, levels = torch.linspace(0, 0.5, 3).to(y), torch.logspace(-4.5, -1, 22).to(y)
     sharp = levels[:, None, None] * roughness ** -slopes[:, None]
-    variance = passed * sharp + roughness * noise**2 / len(y)
-    return -(variance.log() + power / variance).mean(-1).min().item()
+    variances = (one * sharp + roughness * noise**2 / len(y) for one in passed)
+    return -torch.stack([(v.log() + power / v).mean(-1).min() for v in variances])
