@@ -56,7 +56,7 @@ def lab(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", WITH_WIDGETS)
-def test_moving_a_slider_redraws_the_figure(lab, name, tmp_path):
+def test_moving_a_control_redraws_the_figure(lab, name, tmp_path):
     from playwright.sync_api import expect
 
     browser, address, token = lab
@@ -67,11 +67,14 @@ def test_moving_a_slider_redraws_the_figure(lab, name, tmp_path):
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
     )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    assert page.locator(".jp-OutputArea-output", has_text="Traceback").count() == 0
     picture = page.locator("img.widget-image").first
     before = picture.get_attribute("src")
-    page.locator(".noUi-handle").first.press("ArrowRight")
+    if page.locator(".noUi-handle").count():
+        page.locator(".noUi-handle").first.press("ArrowRight")
+    else:
+        page.locator(".widget-dropdown select").first.select_option(index=1)
     expect(picture).not_to_have_attribute("src", before, timeout=60_000)
+    expect(page.locator(".jp-OutputArea-output", has_text="Traceback")).to_have_count(0)
     page.locator(".widget-vbox").first.screenshot(path=tmp_path / "widget.png")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")
     page.close()

@@ -32,11 +32,12 @@ def test_cldps_lowers_lpips_and_fid(tmp_path):
 def test_a_published_diffusers_prior_denoises_and_restores():
     prior, x = (
         load_prior("google/ddpm-cifar10-32"),
-        torch.cat(list(sample_pictures(3, 32).values())),
+        torch.cat(list(sample_pictures(3, 128).values())),
     )
+    x = x[..., 48:80, 48:80]
     noisy = x + 0.1 * torch.randn_like(x)
     assert psnr(prior(noisy, 0.1), x) > psnr(noisy, x) + 5
     y = Convolution(gaussian_kernel(1.2))(x) + 0.02 * torch.randn_like(x)
-    for method in ("cldps", configure("gibbsddrm", size=9, steps=10)):
+    for method in ("cldps", configure("gibbsddrm", size=9, steps=4)):
         restored = solve(configure(method), Problem(y, prior, [0, 1, 2])).x
         assert (restored - x).square().mean() < 0.9 * (y - x).square().mean(), method

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from cldps_lib.contrastive.encoder import Encoder
 from cldps_lib.contrastive.tower import CELL, Tower
 from cldps_lib.diffusion.prior import MEAN, per_picture
+from cldps_lib.operators.base import pad_reflect
 from cldps_lib.photos import turn, turn_back
 
 RADIANS = 0.4  # per unit of a coefficient: black and white patches stay under half a turn apart
@@ -77,8 +78,16 @@ class DenseEncoder(Encoder):
 
     def read(self, y: Tensor) -> Tensor:
         """The tower's output. Outside training it is averaged over the square's symmetries."""
-        turns = range(1 if self.training else 8)
-        return sum(turn_back(self.tower(turn(y, i)), i) for i in turns) / len(turns)  # type: ignore[return-value]
+        if self.training:
+            return self.tower(y)
+        # A tiny picture's spectrum says too little, and the tower would misread it: mirror it out.
+        height, width = y.shape[-2:]
+        top, left = ((128 - side) // 2 if side < 96 else 0 for side in (height, width))
+        y = pad_reflect(y, (top, top), (left, left))
+        total = torch.zeros_like(y)
+        for index in range(8):
+            total += turn_back(self.tower(turn(y, index)), index)
+        return total[..., top : top + height, left : left + width] / 8
 
     def keys(self, y: Tensor) -> Tensor:
         angles = self._angles(self.read(y))
