@@ -163,3 +163,9 @@ def test_every_baseline_improves_on_gaussian_blur(tmp_path):
     }
     table = sweep(methods, simulate(sample_pictures(1, 128), ["gaussian"]), tmp_path)
     assert (table["aligned_gain"] > 0.3).all(), table[["method", "aligned_gain"]]
+
+
+def test_a_gain_that_is_only_rounding_error_counts_as_zero():
+    one = torch.ones(1, 1, 8, 8)
+    model = Circular(2 * one, torch.tensor([1e-17]), 0.02)
+    assert ddrm_step(model, one, 0 * one, 0.1, Etas(), Noise([0])).abs().max() < 2

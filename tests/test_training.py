@@ -7,8 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from cldps_lib import DivergenceError, InputError, checkpoints, restore
+from cldps_lib import DivergenceError, InputError, checkpoints, restore, training
 from cldps_lib.contrastive.loading import load_encoder
+from cldps_lib.contrastive.pairs import Pairs
 from cldps_lib.diffusion.prior import Denoising, Prior
 from cldps_lib.photos import Photos
 from cldps_lib.recipes import train_recipe
@@ -134,6 +135,8 @@ def test_the_command_trains_the_papers_encoder_and_the_preset_uses_it(command, p
         96,
         3,
     )
+    with pytest.raises(InputError, match='preset="paper"'):
+        restore(photos / "cat.png", encoder=path)
     assert "budget" in command("train", "prior", photos, "-o", tmp_path / "p.safetensors")
 
 
@@ -152,3 +155,23 @@ def test_bad_checkpoints_get_a_message(tmp_path):
         checkpoints.load(path, Prior)
     with pytest.raises(InputError, match="holds a prior"):
         load_encoder(checkpoints.SHIPPED / "prior.safetensors")
+
+
+@pytest.mark.parametrize("recipe", TINY)
+def test_every_recipe_survives_bfloat16(recipe, photos, tmp_path, monkeypatch):
+    """A GPU trains in it. The CPU's autocast at least shows that the types fit together."""
+    monkeypatch.setattr(training, "mixed_precision", lambda device: torch.autocast(device.type))
+    on_the_host = torch.autocast("cpu", enabled=False)  # as the data is, beside a GPU
+    monkeypatch.setattr(Pairs, "batch", on_the_host(Pairs.batch))
+    network = train_recipe(recipe, photos, tmp_path / "a.safetensors", steps=2, **TINY[recipe])
+    assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+def test_a_run_does_not_resume_from_another_start(photos, tmp_path):
+    def run(name, **start):
+        train_recipe("prior", photos, tmp_path / f"{name}.safetensors", 1, **start, **TINY["prior"])
+
+    run("first")
+    run("second", start=tmp_path / "first.safetensors")
+    with pytest.raises(InputError, match=r"other settings \(start\)"):
+        run("second", start=checkpoints.SHIPPED / "prior.safetensors")

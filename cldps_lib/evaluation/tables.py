@@ -30,7 +30,9 @@ def read_table(path: PathLike) -> pd.DataFrame:
         table[TEXT] = table[TEXT].map(lambda cell: cell.removeprefix("'"))
         numbers = table.columns.drop(TEXT)
         table[numbers] = table[numbers].apply(pd.to_numeric)
-    except (OSError, KeyError, ValueError, csv.Error) as error:
+    except KeyError as error:
+        raise InputError(f"{path} is not a results table: its first line lacks {error}.") from error
+    except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"{path} is not a results table as cldps writes them: {error}") from error
     if (table["format"] > FORMAT).any():
         raise InputError(f"{path} was written by a newer cldps. Upgrade to read it.")

@@ -48,6 +48,8 @@ class CLDPS:
     def _weight(self, encoder: Encoder, patches: int) -> Weight:
         if isinstance(encoder, DenseEncoder):
             return lambda sigma: encoder.step_size(patches)
+        if self.noise_range == CLDPS.noise_range:
+            raise InputError('The default settings suit a dense encoder. Use preset="paper".')
         if self.sampler == "ddpm":
             return step_weight(self.strength, self.levels())
         return cosine_weight(self.strength / encoder.temperature, self.levels())

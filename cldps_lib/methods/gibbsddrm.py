@@ -11,6 +11,7 @@ from torch import Tensor
 from cldps_lib.diffusion.ddrm import Etas, gibbs
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.diffusion.schedules import alpha_bars, karras_levels, sigma_of
+from cldps_lib.errors import InputError
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.deconvolution import Deconvolution, KernelWalk
 from cldps_lib.methods.first_kernel import first_kernel
@@ -31,10 +32,14 @@ class GibbsDDRM:
     sparsity: float = 2e4  # γ
     shading: float = 0.05  # see KernelWalk
     size: int = 61  # of the kernel, at most
-    start: str = "l0"  # Pan-ℓ0 on the denoised picture, or a "wide" blob
+    start: str = "l0"  # or "wide": see first_kernel
     floor: float = 0.0  # gains below this count as 0
     doubt: float = 1.4  # multiplies the estimated noise level
     etas: tuple[float, float, float] = (1.0, 0.75, 1.0)  # see Etas
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.steps <= 1000 and self.cycles >= 1 and self.doubt > 0):
+            raise InputError("GibbsDDRM needs 1 to 1000 steps, a cycle or more, and doubt above 0.")
 
     def levels(self) -> list[float]:
         if self.noise_range is not None:
