@@ -14,7 +14,7 @@ export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 demo: $(NOTEBOOKS)
 	mkdir -p runs
 	$(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
-		--stdout-file /dev/stdout -r image "$$IMAGE"
+		--stdout-file - -r image "$$IMAGE"
 
 lab: $(NOTEBOOKS)
 	$(BIN)jupyter lab notebooks/00_restore.ipynb --ServerApp.root_dir=.
