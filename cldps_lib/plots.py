@@ -13,6 +13,7 @@ from torch import Tensor
 from cldps_lib.checkpoints import Network
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.sweep import restored_picture
+from cldps_lib.evaluation.tables import CASE
 from cldps_lib.files import PathLike
 from cldps_lib.images import to_pixels
 
@@ -47,10 +48,8 @@ def comparison(
     """Each case's sharp picture and every result that a sweep has for it, `wrap` to a row."""
     rows = []
     for case in cases:
-        labels = {
-            name: getattr(case, name) for name in ("dataset", "protocol", "family", "picture")
-        }
-        own = table[(table[list(labels)] == pd.Series(labels)).all(axis=1)]
+        labels = {name: getattr(case, name) for name in CASE}
+        own = table[(table[CASE] == pd.Series(labels)).all(axis=1)]
         results = {
             f"{row.method}, {row.psnr:.1f} dB": restored_picture(folder, str(row.key))
             for row in own.itertuples()

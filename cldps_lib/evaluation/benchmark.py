@@ -13,6 +13,7 @@ import pandas as pd
 from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
 from cldps_lib.evaluation.sweep import Informed, sweep
 from cldps_lib.evaluation.tables import (
+    CASE,
     mean_and_error,
     read_table,
     summarise,
@@ -39,20 +40,20 @@ ENTRIES: Entries = {
     "DDRM (true blur)": Informed(DDRM),
 }
 CAMERA_FAMILIES = ("rotation", "zoom", "motion", "defocus")
-CASE = ["dataset", "protocol", "family", "picture"]
+
+
+def _is_convolution(case: Case) -> bool:
+    return case.family not in ("rotation", "zoom")
 
 
 def applies(label: str, case: Case) -> bool:
     """DDRM needs a convolution, and the paper gives SelfDeblur nothing else either."""
-    return label not in ("SelfDeblur", "DDRM (true blur)") or case.family not in (
-        "rotation",
-        "zoom",
-    )
+    return label not in ("SelfDeblur", "DDRM (true blur)") or _is_convolution(case)
 
 
 def _is_quick(label: str, case: Case) -> bool:
     """Whether a method runs on a whole set. GibbsDDRM does where its paper tested it."""
-    home = (case.dataset, case.protocol) == ("faces", "benchmark") and applies("SelfDeblur", case)
+    home = (case.dataset, case.protocol) == ("faces", "benchmark") and _is_convolution(case)
     return label in ("input", "denoised", "CL-DPS") or (label == "GibbsDDRM" and home)
 
 

@@ -10,7 +10,8 @@ from cldps_lib.errors import InputError
 from cldps_lib.files import PathLike, atomic
 
 FORMAT = 1
-TEXT = ["method", "dataset", "protocol", "family", "picture", "settings", "key"]
+CASE = ["dataset", "protocol", "family", "picture"]  # the columns that name a case
+TEXT = ["method", *CASE, "settings", "key"]
 _FORMULA = r"^(?=[=+\-@\t\r'])"  # a spreadsheet would run a cell that starts so
 
 
@@ -61,8 +62,7 @@ def paired(
 
     A difference within two standard errors of zero, or below `least`, is "no difference".
     """
-    cases = ["dataset", "protocol", "family", "noise", "picture"]
-    wide = table.pivot_table(value, cases, "method", sort=False)
+    wide = table.pivot_table(value, [*CASE, "noise"], "method", sort=False)
     change = wide.drop(columns=baseline).sub(wide[baseline], axis=0)
     result = pd.DataFrame({"n": change.count(), "change": change.mean(), "error": change.sem()})
     verdict = result["change"].map(lambda mean: "higher" if mean > 0 else "lower")

@@ -53,8 +53,7 @@ class FastEM:
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:
             """ΠGDM's: the estimate's own error, blurred, widens the noise."""
-            gains = kernel_gains(kernel, canvas.size)
-            blurred = torch.fft.irfft2(gains * torch.fft.rfft2(x), canvas.size)
+            blurred = canvas.blurred(x, kernel)
             residual = torch.fft.fft2(canvas.filled(blurred.clone()) - blurred, norm="ortho")
             spread = variance + sigma**2 * torch.fft.fft2(kernel, canvas.size)[:, None].abs() ** 2
             return -((residual.real**2 + residual.imag**2) / spread).sum((1, 2, 3)) / 2

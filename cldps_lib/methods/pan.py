@@ -82,9 +82,7 @@ class PanL0:
         return _deconvolve(canvas, x, kernel, keep_strong, couplings, self.dark_cost * cost)
 
     def _refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
-        blurred = torch.fft.irfft2(
-            kernel_gains(kernel, canvas.size) * torch.fft.rfft2(cartoon), canvas.size
-        )
+        blurred = canvas.blurred(cartoon, kernel)
         # Only the cartoon's edges inside the frame count: those outside it are guesses.
         inside = torch.zeros_like(cartoon)
         inside[canvas.frame][..., 1:-1, 1:-1] = 1

@@ -58,6 +58,10 @@ class Canvas:
             x = torch.cat([x, wide[..., size:].lerp(wide[..., :margin], fade)], -1).mT
         return x.roll(self.corner, (-2, -1))
 
+    def blurred(self, x: Tensor, kernel: Tensor) -> Tensor:
+        """A canvas x, circularly convolved with kernels (B, n, n)."""
+        return torch.fft.irfft2(kernel_gains(kernel, self.size) * torch.fft.rfft2(x), self.size)
+
     def filled(self, blurred: Tensor) -> Tensor:
         """A blurred canvas, overwritten in place with y where that was seen."""
         blurred[self.frame] = self.y
