@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(if $(VENV),$(VENV)/bin/)
 NOTEBOOKS = $(if $(VENV),$(VENV)/.notebooks)
 DEV = $(if $(VENV),$(VENV)/.dev)
+ROOMS = $(if $(VENV),$(VENV)/.rooms)
 BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
 export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
@@ -16,8 +17,10 @@ demo: $(NOTEBOOKS)
 	$(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
 		--stdout-file - -r image "$$IMAGE"
 
-lab: $(NOTEBOOKS)
-	$(BIN)jupyter lab notebooks/00_restore.ipynb --ServerApp.root_dir=.
+# An upload travels in one message, and the server allows only 10 MiB unless told otherwise.
+lab: $(NOTEBOOKS) $(ROOMS)
+	$(BIN)jupyter lab notebooks/00_restore.ipynb --ServerApp.root_dir=. \
+		--ServerApp.tornado_settings='{"websocket_max_message_size": 268435456}'
 
 test: $(DEV)
 	$(BIN)ruff check .
@@ -43,7 +46,7 @@ ifneq ($(VENV),)
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(NOTEBOOKS) $(DEV) $(BROWSER_TOOLS): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+$(NOTEBOOKS) $(ROOMS) $(DEV) $(BROWSER_TOOLS): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	$(BIN)pip install --quiet --editable ".[$*]"
 	touch $@
 endif

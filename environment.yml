@@ -6,11 +6,13 @@ channels:
 dependencies:
   - python=3.12
   - make
+  - imagecodecs>=2024.9
   - numpy>=2.0
   - pillow>=11.0
   - safetensors>=0.4
   - scikit-image>=0.24
   - scipy>=1.13
+  - tifffile>=2024.8
   - pytorch>=2.6
   - tqdm>=4.66
   - typer>=0.15

@@ -1,13 +1,14 @@
-"""Blind restoration with diffusion priors. `restore` does the main job."""
+"""Blind restoration with diffusion priors. `restore` is for photos, `dereverberate` for voices."""
 
 import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from cldps_lib.errors import DivergenceError, InputError
+from cldps_lib.errors import DivergenceError, InputError, missing_extra
 
 if TYPE_CHECKING:
+    from cldps_lib.audio.dereverberation import dereverberate as dereverberate
     from cldps_lib.restore import Result, restore
 
 __all__ = ["DivergenceError", "InputError", "Result", "restore"]
@@ -17,6 +18,12 @@ class _Package(ModuleType):
     """Imports PyTorch only on first use, so that `cldps --help` answers at once."""
 
     def __getattr__(self, name: str) -> Any:
+        if name == "dereverberate":  # not in __all__, which must import without the audio extra
+            try:
+                return import_module("cldps_lib.audio.dereverberation").dereverberate
+            except ModuleNotFoundError as error:
+                error.add_note(f"cldps: {missing_extra(error)}")
+                raise
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("cldps_lib.restore"), name)

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from tqdm import tqdm
 from typer import Argument, Option
 
 import cldps_lib
-from cldps_lib.errors import DivergenceError, InputError, PictureError
+from cldps_lib.errors import DivergenceError, InputError, check_choice, missing_extra, with_settings
 
 app = typer.Typer(
     help="Blind restoration with diffusion priors.",
@@ -24,6 +23,8 @@ app = typer.Typer(
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, as steps=10.")
 ]
+Output = Annotated[Path, Option("--output", "-o", help="The file, or the folder, to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 PriorName = Annotated[str | None, Option(help="A checkpoint, or a diffusers name or folder.")]
 Lpips = Annotated[bool, Option(help="LPIPS downloads VGG-16 on first use.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if present.")]
@@ -41,45 +42,70 @@ def _parse(settings: list[str] | None) -> dict[str, Any]:
 @app.command()
 def restore(
     source: Annotated[Path, Argument(metavar="IN", help="A picture, or a folder of them.")],
-    output: Annotated[Path, Option("--output", "-o", help="The file, or the folder, to write.")],
-    method: str = "cldps",
+    output: Output,
+    method: str = "blurfit",
     blur: Annotated[str, Option(help="auto, rotation, zoom, motion or gaussian.")] = "auto",
     prior: PriorName = None,
     seed: int = 0,
     preset: Annotated[str, Option(help="default, or paper.")] = "default",
     settings: Settings = None,
     device: Device = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Sharpen a blurred picture, or each one in a folder."""
-    from cldps_lib.batch import plan_outputs
+    from cldps_lib.batch import run_batch
+    from cldps_lib.images import SUFFIXES, check_holds, open_picture
     from cldps_lib.methods import configure
 
-    solver, folder = configure(method, preset, **_parse(settings)), source.is_dir()
-    jobs, kept = plan_outputs(source, output, overwrite)
-    failures = []
-    for picture, target in tqdm(jobs, unit="picture", disable=not folder):
-        try:
-            result = cldps_lib.restore(
-                picture, solver, blur, prior, seed, device=device, progress=True
-            )
-            result.save(target, overwrite)
-        except (PictureError, DivergenceError) as error:
-            failures.append(
-                str(error) if isinstance(error, PictureError) else f"{picture}: {error}"
-            )
-    if folder:
-        typer.echo(
-            f"Restored {len(jobs) - len(failures)} into {output}; {kept} were there already."
+    solver = configure(method, preset, **_parse(settings))
+
+    def work(path: Path, target: Path) -> str:
+        picture = open_picture(path)
+        check_holds(target, picture)
+        result = cldps_lib.restore(picture, solver, blur, prior, seed, device=device, progress=True)
+        result.save(target, overwrite)
+        return result.note
+
+    run_batch(work, source, output, SUFFIXES, overwrite)
+
+
+@app.command()
+def dereverberate(
+    source: Annotated[
+        Path, Argument(metavar="IN", help="A WAV or FLAC file, or a folder of them.")
+    ],
+    output: Output,
+    method: Annotated[str, Option(help="gibbsddrm, or wpe.")] = "gibbsddrm",
+    prior: Annotated[Path | None, Option(help="A voice prior's checkpoint.")] = None,
+    seed: int = 0,
+    settings: Settings = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Take the room out of a recorded voice, or each one in a folder."""
+    from cldps_lib.audio.methods import METHODS
+    from cldps_lib.audio.recordings import SUFFIXES
+    from cldps_lib.batch import run_batch
+
+    check_choice("method", method, METHODS)
+    solver = with_settings(METHODS[method], _parse(settings))
+
+    def work(path: Path, target: Path) -> str:
+        result = cldps_lib.dereverberate(
+            path, None, solver, prior, seed, device=device, progress=True
         )
-    if failures:
-        raise InputError("\n".join(failures))
+        result.save(target, overwrite)
+        return ""
+
+    run_batch(work, source, output, SUFFIXES, overwrite)
 
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="prior, tower, encoder, paper or kernels.")],
-    folder: Annotated[Path, Argument(help="Sharp pictures to learn from.")],
+    recipe: Annotated[
+        str, Argument(help="prior, detector, tracer, tower, encoder, paper, kernels or voice.")
+    ],
+    folder: Annotated[Path, Argument(help="Sharp pictures, or dry voices, to learn from.")],
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint to write, or resume.")],
     steps: int | None = None,
     minutes: float | None = None,
@@ -96,7 +122,7 @@ def train(
 def evaluate(
     folder: Annotated[Path, Argument(help="Sharp pictures, to blur and restore at 256 px.")],
     output: Annotated[Path, Option("--output", "-o", help="The sweep's folder. It resumes.")],
-    method: str = "cldps",
+    method: str = "blurfit",
     family: Annotated[
         list[str] | None, Option(help="Repeatable. Default: the paper's four.")
     ] = None,
@@ -150,10 +176,26 @@ def benchmark(
         typer.echo(write_report(table, output))
 
 
+@app.command()
+def speed(
+    output: Annotated[
+        Path, Option("--output", "-o", help="The folder for the tables. It resumes.")
+    ],
+    size: Annotated[
+        list[str] | None, Option(help="Repeatable: 256px, 1MP or 12MP. Default: all.")
+    ] = None,
+    ratios: Annotated[bool, Option(help="Also race the peers, which takes 15 minutes.")] = True,
+) -> None:
+    """Time every method, training and each interface, at each size that suits it."""
+    from cldps_lib.evaluation.timing import SIZES, time_everything
+
+    typer.echo(time_everything(output, size or list(SIZES), ratios))
+
+
 def main() -> None:
     try:
         app()
     except (InputError, DivergenceError, OSError) as error:
         sys.exit(f"cldps: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(f"cldps: this needs {error.name}. Install cldps with its [research] extra.")
+        sys.exit(f"cldps: {missing_extra(error)}")

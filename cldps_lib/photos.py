@@ -1,6 +1,5 @@
 """Training pictures: random crops from a folder of photos."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -12,17 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike
+from cldps_lib.files import PathLike, describe, hold_out
 from cldps_lib.images import find_pictures, open_picture, to_tensor
-
-HOLD_OUT_EVERY = 15
 
 
 def split(folder: PathLike) -> tuple[list[Path], list[Path]]:
-    """A folder's pictures as (training, held out): every fifteenth is held out, for tuning."""
-    paths = find_pictures(folder)
-    held_out = paths[HOLD_OUT_EVERY - 1 :: HOLD_OUT_EVERY]
-    return sorted(set(paths) - set(held_out)), held_out
+    """A folder's pictures as (training, held out)."""
+    return hold_out(find_pictures(folder))
 
 
 def _decode(path: Path) -> Image.Image:
@@ -47,9 +42,7 @@ class Photos:
         self.decode: Callable[[Path], Image.Image] = lru_cache(maxsize=512)(_decode)
 
     def describe(self) -> str:
-        """The count and a hash of the names and sizes, which tells one data set from another."""
-        listing = repr([(path.name, path.stat().st_size) for path in self.paths])
-        return f"{len(self.paths)} pictures, {hashlib.sha256(listing.encode()).hexdigest()[:12]}"
+        return describe(self.paths, "pictures")
 
     def crop(
         self, size: int, rng: np.random.Generator, shrink: tuple[float, float] = (1.0, 2.5)

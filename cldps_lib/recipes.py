@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from cldps_lib import checkpoints
-from cldps_lib.checkpoints import Network
+from cldps_lib.checkpoints import N, Network
 from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.pairs import Pairs, mix_for
 from cldps_lib.contrastive.patches import PatchEncoder
@@ -19,19 +19,37 @@ from cldps_lib.diffusion.kernel_prior import KernelDenoising, KernelPrior
 from cldps_lib.diffusion.prior import Denoising, Prior
 from cldps_lib.errors import check_choice, check_settings
 from cldps_lib.files import PathLike
+from cldps_lib.methods.blurfit.detecting import Detecting
+from cldps_lib.methods.blurfit.detector import Detector
+from cldps_lib.methods.blurfit.tracer import Tracer
+from cldps_lib.methods.blurfit.tracing import Tracing
 from cldps_lib.photos import Photos
 from cldps_lib.training import Plan, Task, train
 
+if TYPE_CHECKING:
+    from cldps_lib.audio.voices import Voices
+
 Recipe = Callable[..., tuple[Task, Plan]]
 """(photos, plan, **settings) to the task, and the plan with the recipe's optimiser filled in."""
+
+
+def _begin(network: type[N], start: PathLike | None) -> N:
+    return checkpoints.load(start, network).requires_grad_(True) if start else network()
+
+
+def _data(recipe: str, source: PathLike | Sequence[Path]) -> "Photos | Voices":
+    if recipe != "voice":
+        return Photos(source)
+    from cldps_lib.audio.voices import Voices
+
+    return Voices(source)
 
 
 def prior(
     photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 16, size: int = 64
 ) -> tuple[Task, Plan]:
     """The diffusion prior, new or from the checkpoint `start`."""
-    network = checkpoints.load(start, Prior).requires_grad_(True) if start else Prior()
-    return Denoising(network, photos, batch, size), plan
+    return Denoising(_begin(Prior, start), photos, batch, size), plan
 
 
 def tower(
@@ -106,8 +124,32 @@ def kernels(photos: Photos, plan: Plan, batch: int = 16) -> tuple[Task, Plan]:
     return KernelDenoising(KernelPrior(), batch), replace(plan, lr=4e-3)
 
 
+def detector(
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 16, reuse: int = 5
+) -> tuple[Task, Plan]:
+    """blurfit's family detector, new or from the checkpoint `start`."""
+    return Detecting(_begin(Detector, start), photos, batch, reuse), plan
+
+
+def tracer(
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 8, fresh: int = 1
+) -> tuple[Task, Plan]:
+    """blurfit's kernel estimator, new or from the checkpoint `start`."""
+    return Tracing(_begin(Tracer, start), photos, batch, fresh), replace(plan, weight_decay=0.1)
+
+
+def voice(
+    voices: "Voices", plan: Plan, start: PathLike | None = None, batch: int = 6
+) -> tuple[Task, Plan]:
+    """The prior on dry voices, new or from the checkpoint `start`. It learns from recordings."""
+    from cldps_lib.audio.prior import VoiceDenoising, VoicePrior
+
+    return VoiceDenoising(_begin(VoicePrior, start), voices, batch), plan
+
+
 RECIPES: dict[str, Recipe] = {
-    recipe.__name__: recipe for recipe in (prior, tower, encoder, paper, kernels)
+    recipe.__name__: recipe
+    for recipe in (prior, tower, encoder, paper, kernels, detector, tracer, voice)
 }
 
 
@@ -124,11 +166,11 @@ def train_recipe(
     progress: bool = True,
     **settings: Any,
 ) -> Network:
-    """Train the network that a recipe names on a folder of pictures, or resume doing so."""
+    """Train the network that a recipe names on a folder of examples, or resume doing so."""
     check_choice("recipe", name, RECIPES)
     parameters = list(inspect.signature(RECIPES[name]).parameters.values())[2:]
     check_settings(settings, {parameter.name: parameter.default for parameter in parameters})
     torch.manual_seed(seed)
-    task, plan = RECIPES[name](Photos(pictures), Plan(steps, minutes, seed=seed), **settings)
+    task, plan = RECIPES[name](_data(name, pictures), Plan(steps, minutes, seed=seed), **settings)
     plan = replace(plan, lr=lr or plan.lr)
     return train(task, plan, output, device=device, progress=progress)

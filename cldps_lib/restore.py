@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from cldps_lib import previews
 from cldps_lib.devices import pick_device
 from cldps_lib.diffusion.loading import PriorLike, load_prior
 from cldps_lib.errors import check_choice
@@ -24,17 +27,42 @@ from cldps_lib.operators.protocols import FAMILIES
 @dataclass(frozen=True, eq=False)
 class Result:
     image: Pixels = field(repr=False)  # float32 in [0, 1], of the input's shape
-    operator: Operator | None  # the estimated blur, where the method estimates one
+    operator: Operator | None = field(repr=False)  # the blur, where the method estimates one
     blurred: Picture = field(repr=False)  # the input, as it was read
+    family: str | None = None  # the blur's, where the method names one
+    noise: float | None = None  # the std of the input's, likewise
+    note: str = ""  # why the picture, or part of it, was left as it was
+    samples: Pixels | None = field(default=None, repr=False)  # on request: (N, *image.shape)
+
+    @property
+    def spread(self) -> Pixels | None:
+        """The samples' standard deviation at each pixel, if there are two or more."""
+        return (
+            None if self.samples is None or len(self.samples) < 2 else self.samples.std(0, ddof=1)
+        )
+
+    def draw_blur(self) -> Pixels | None:
+        """The blur as a grey picture: a kernel, or the streaks that a grid of dots would leave."""
+        shape = (self.image.shape[0], self.image.shape[1])
+        return self.operator.draw(shape).cpu().float().numpy() if self.operator else None
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write the picture with the input's colour profile. Only `overwrite` replaces a file."""
+        """Write the picture in the input's style. `overwrite` replaces any file but the input."""
         save_picture(replace(self.blurred, pixels=self.image), path, overwrite)
+
+    def _repr_html_(self) -> str:
+        found = f"Blur: {self.family}. Noise: {self.noise:.3f}. " if self.family else ""
+        return previews.divider(
+            self.blurred.pixels, self.image, self.draw_blur(), found + self.note
+        )
+
+    def _repr_jpeg_(self) -> bytes:
+        return previews.side_by_side(self.blurred.pixels, self.image)
 
 
 def restore(
-    image: ImageLike,
-    method: str | Method = "cldps",
+    image: ImageLike | Picture,
+    method: str | Method = "blurfit",
     blur: str = "auto",
     prior: PriorLike = None,
     seed: int = 0,
@@ -55,12 +83,19 @@ def restore(
         preset: "default", or "paper" for the method as published.
         device: such as "cpu" or "cuda:1". None takes a GPU if there is one.
         progress: whether to show a progress bar.
-        settings: changes to the method's settings, such as `steps=10`.
+        settings: changes to the method's settings, such as `steps=10` or `samples=4`.
     """
     solver, where = configure(method, preset, **settings), pick_device(device)
     check_choice("blur family", blur, ("auto", *FAMILIES))
-    picture = open_picture(image)
+    picture = image if isinstance(image, Picture) else open_picture(image)
     y = to_tensor(picture.pixels).to(where)
     solution = solve(solver, Problem(y, load_prior(prior, where), [seed], blur, progress=progress))
     operator = solution.operators[0] if solution.operators else None
-    return Result(to_pixels(solution.x, picture.pixels), operator, picture)
+    result = Result(to_pixels(solution.x, picture.pixels), operator, picture)
+    if not solution.findings:
+        return result
+    found = solution.findings[0]
+    result = replace(result, family=found.family, noise=found.noise, note=found.note)
+    if found.samples is None:
+        return result
+    return replace(result, samples=np.stack([to_pixels(x, picture.pixels) for x in found.samples]))

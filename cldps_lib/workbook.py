@@ -1,12 +1,16 @@
 """What every notebook starts with: its scale, and where its files go."""
 
+import ast
 import os
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 import matplotlib.pyplot as plt
 import seaborn as sns
 import torch
+from IPython import get_ipython
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
@@ -22,6 +26,21 @@ T = TypeVar("T")
 RESULTS = Path(__file__).parent.parent / "data" / "results"  # the checkout's committed tables
 
 
+def _assigned(cell: str) -> list[str]:
+    names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def check_parameters(cells: Sequence[str]) -> None:
+    """Refuse a name in the cell that papermill injects which the cell before it does not set."""
+    for declared, injected in pairwise(cells):
+        if injected.startswith("# Parameters\n"):
+            for name in _assigned(injected):
+                if not name.startswith("PAPERMILL_"):
+                    check_choice("parameter", name, _assigned(declared))
+            return
+
+
 class Workbook:
     """One notebook's run. Its files go under the checkout, or under $CLDPS_OUTPUT.
 
@@ -30,6 +49,8 @@ class Workbook:
     """
 
     def __init__(self, name: str, scale: str, own: object = False) -> None:
+        if shell := get_ipython():
+            check_parameters(shell.user_ns["In"][:4])
         check_choice("scale", scale, ("smoke", "cpu", "paper"))
         here = Path.cwd()
         checkout = here.parent if here.name == "notebooks" else here

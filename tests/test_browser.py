@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 WITH_WIDGETS = sorted(
@@ -26,6 +28,7 @@ def lab(tmp_path_factory):
 
     home, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
     shutil.copytree(NOTEBOOKS, home / "notebooks")
+    (home / "data").symlink_to(NOTEBOOKS.parent / "data")
     private = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = os.environ | {name: str(home / name) for name in private}
     environment |= {"CLDPS_SCALE": "smoke", "JUPYTER_TOKEN": token}
@@ -55,18 +58,28 @@ def lab(tmp_path_factory):
         server.wait()
 
 
-@pytest.mark.parametrize("name", WITH_WIDGETS)
-def test_moving_a_control_redraws_the_figure(lab, name, tmp_path):
-    from playwright.sync_api import expect
-
+def run_notebook(lab, name, workspace):
     browser, address, token = lab
     page = browser.new_page(viewport={"width": 1300, "height": 12000})  # every cell is in view
     page.set_default_timeout(180_000)
-    page.goto(f"{address}/lab/workspaces/w{name[:2]}/tree/notebooks/{name}?token={token}")
+    page.goto(f"{address}/lab/workspaces/{workspace}/tree/notebooks/{name}?token={token}")
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
     )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    return page
+
+
+def close(page):
+    page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")
+    page.close()
+
+
+@pytest.mark.parametrize("name", WITH_WIDGETS)
+def test_moving_a_control_redraws_the_figure(lab, name, tmp_path):
+    from playwright.sync_api import expect
+
+    page = run_notebook(lab, name, f"w{name[:2]}")
     picture = page.locator("img.widget-image").first
     before = picture.get_attribute("src")
     if page.locator(".noUi-handle").count():
@@ -76,5 +89,22 @@ def test_moving_a_control_redraws_the_figure(lab, name, tmp_path):
     expect(picture).not_to_have_attribute("src", before, timeout=60_000)
     expect(page.locator(".jp-OutputArea-output", has_text="Traceback")).to_have_count(0)
     page.locator(".widget-vbox").first.screenshot(path=tmp_path / "widget.png")
-    page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll?.()")
-    page.close()
+    close(page)
+
+
+def test_upload_divider_and_download(lab, photos, tmp_path):
+    from playwright.sync_api import expect
+
+    page = run_notebook(lab, "00_restore.ipynb", "upload")
+    with page.expect_file_chooser() as chooser:
+        page.locator("button.widget-upload").click()
+    chooser.value.set_files(photos / "cat.png")
+    with page.expect_download() as download:
+        page.get_by_text("Download cat-restored.png").click()
+    assert Image.open(download.value.path()).size == (96, 96)
+    for result in (page.locator(".widget-html"), page.locator(".jp-RenderedHTML").first):
+        result.locator("input[type=range]").click(position={"x": 30, "y": 30})
+        before = result.get_by_alt_text("before")
+        expect(before).to_have_css("clip-path", re.compile(r"inset\(0px 9\d"))
+    page.locator(".widget-vbox").first.screenshot(path=tmp_path / "upload.png")
+    close(page)

@@ -59,6 +59,25 @@ assert "torch" not in sys.modules
 import numpy, cldps_lib.restore
 cldps_lib.restore(numpy.zeros((8, 8)))
 extras = {"IPython", "ipywidgets", "matplotlib", "pandas", "deepinv", "diffusers", "torchvision"}
+extras |= {"soundfile", "soxr", "nara_wpe", "cldps_lib.audio"}
 assert not extras & set(sys.modules), extras & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_failure_prints_one_line_and_no_traceback(photos, tmp_path):
+    (tmp_path / "prior.safetensors").write_text("damaged")
+    arguments = [
+        "restore",
+        photos,
+        "-o",
+        tmp_path / "out",
+        "--prior",
+        tmp_path / "prior.safetensors",
+    ]
+    run = subprocess.run(
+        [sys.executable, "-m", "cldps_lib", *arguments], capture_output=True, text=True, check=False
+    )
+    assert run.returncode == 1
+    assert "prior.safetensors is damaged" in run.stderr.splitlines()[-1]
+    assert "Traceback" not in run.stderr

@@ -19,7 +19,7 @@ def test_the_gpu_restores_as_the_cpu_does(method, tmp_path):
     assert gpu["aligned_psnr"].mean() == pytest.approx(cpu["aligned_psnr"].mean(), abs=0.5)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", sorted(RECIPES.keys() - {"voice"}))
 def test_every_recipe_trains_in_mixed_precision(recipe, photos, tmp_path):
     train_recipe(recipe, photos, tmp_path / "a.safetensors", steps=3, device="cuda", batch=4)
     tensors, _ = checkpoints.read(tmp_path / "a.safetensors")

@@ -41,3 +41,8 @@ def test_the_first_notebook_takes_a_users_photo_and_keeps_earlier_results(photos
     run(NOTEBOOKS[0], tmp_path, image=str(photo))
     assert earlier.read_text() == "precious"
     assert Image.open(earlier.with_stem(f"{earlier.stem}-2")).size == (96, 96)
+
+
+def test_a_misspelt_parameter_fails(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match="Unknown parameter 'imgae'"):
+        run(NOTEBOOKS[0], tmp_path, imgae="photo.jpg")

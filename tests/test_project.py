@@ -41,7 +41,7 @@ def test_imports_point_one_way():
     layers = [{"diffusion", "operators"}, {"contrastive"}, {"methods"}, {"restore", "evaluation"}]
     for depth, layer in enumerate(layers):
         above = set().union(*layers[depth + 1 :])
-        for path in (path for name in layer for path in ROOT.glob(f"cldps_lib/{name}/*.py")):
+        for path in (path for name in layer for path in ROOT.glob(f"cldps_lib/{name}/**/*.py")):
             imported = re.findall(r"from cldps_lib\.(\w+)", path.read_text(encoding="utf-8"))
             assert not above & set(imported), path.name
 

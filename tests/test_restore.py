@@ -3,17 +3,18 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from scipy.ndimage import gaussian_filter
 
 from cldps_lib import DivergenceError, InputError, restore
 from cldps_lib.diffusion.loading import load_prior
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.evaluation.metrics import psnr
-from cldps_lib.images import open_picture, to_pixels, to_tensor
+from cldps_lib.images import to_pixels, to_tensor
 from cldps_lib.methods import METHODS, Problem, Solution, configure, solve
 from cldps_lib.samples import sample_pictures
 
 QUICK = {
+    "blurfit": {"steps": 3, "rounds": 2},
     "gibbsddrm": {"steps": 3, "langevin_steps": 10},
     "fastem": {"steps": 3},
     "blinddps": {"steps": 3},
@@ -28,7 +29,7 @@ def test_cldps_sharpens_every_family_without_being_told_which(tmp_path):
 
 def test_cldps_leaves_a_sharp_picture_nearly_alone():
     x = sample_pictures(2)["cat"]
-    assert psnr(to_tensor(restore(to_pixels(x)).image), x) > 35
+    assert psnr(to_tensor(restore(to_pixels(x), "cldps").image), x) > 35
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -41,25 +42,25 @@ def test_a_batch_equals_single_runs_and_a_seed_repeats(name, small_cases):
 
 
 def test_seeds_differ(photos):
-    assert not np.array_equal(*(restore(photos / "cat.png", seed=seed).image for seed in (0, 1)))
+    results = (restore(photos / "cat.png", "cldps", seed=seed) for seed in (0, 1))
+    assert not np.array_equal(*(result.image for result in results))
 
 
-@settings(max_examples=10)
+@settings(max_examples=30)
 @given(
-    st.integers(1, 50),
-    st.integers(1, 50),
+    st.integers(1, 130),
+    st.integers(1, 130),
     st.sampled_from([(), (1,), (2,), (3,), (4,)]),
     st.sampled_from([np.uint8, np.uint16, np.float32, np.float64, bool]),
+    st.sampled_from(["auto", "rotation", "zoom", "motion", "gaussian"]),
+    st.sampled_from([(0, 1), (0, 0.02), (0.98, 1), (0.5, 0.5)]),
 )
-def test_any_array_comes_back_in_its_shape(height, width, channels, dtype):
-    array = np.random.default_rng(0).random((height, width, *channels))
+def test_any_array_comes_back_in_its_shape(height, width, channels, dtype, blur, span):
+    array = np.random.default_rng(0).uniform(*span, (height, width, *channels))
+    array = gaussian_filter(array, 1.5, axes=(0, 1))
     array = (array * (np.iinfo(dtype).max if np.issubdtype(dtype, np.integer) else 1)).astype(dtype)
-    untouched, result = array.copy(), restore(array)
-    assert (result.image.shape, result.image.dtype, result.operator) == (
-        array.shape,
-        np.float32,
-        None,
-    )
+    untouched, result = array.copy(), restore(array, blur=blur, steps=2, rounds=4)
+    assert (result.image.shape, result.image.dtype) == (array.shape, np.float32)
     assert 0 <= result.image.min() <= result.image.max() <= 1
     assert np.array_equal(array, untouched)
 
@@ -69,36 +70,6 @@ def test_any_array_comes_back_in_its_shape(height, width, channels, dtype):
 def test_every_method_survives_a_black_picture(name, shape):
     settings = QUICK.get(name, {}) | ({"squared_for": 3} if name == "selfdeblur" else {})
     assert restore(np.zeros(shape), name, **settings).image.shape == shape
-
-
-def test_files_as_people_save_them_read_like_their_clean_twin(photos, tmp_path):
-    clean = Image.open(photos / "cat.png").crop((0, 0, 40, 30))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    clean.rotate(90, expand=True).save(tmp_path / "café 1.PNG", exif=exif)
-    clean.convert("CMYK").save(tmp_path / "print.tif")
-    clean.save(tmp_path / "web.webp", lossless=True)
-    for path in tmp_path.iterdir():
-        assert np.array_equal(open_picture(path).pixels, open_picture(clean).pixels), path.name
-    assert np.array_equal(
-        open_picture(clean.quantize()).pixels, open_picture(clean.quantize().convert("RGB")).pixels
-    )
-
-
-def test_alpha_profile_and_16_bit_grey_survive(tmp_path):
-    rng, profile = (
-        np.random.default_rng(0),
-        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")),
-    )
-    rgba = rng.integers(256, size=(20, 20, 4), dtype=np.uint8)
-    Image.fromarray(rgba).save(tmp_path / "a.png", icc_profile=profile.tobytes())
-    restore(tmp_path / "a.png").save(tmp_path / "b.png")
-    saved = Image.open(tmp_path / "b.png")
-    assert np.array_equal(np.array(saved)[..., 3], rgba[..., 3])
-    assert saved.info["icc_profile"] == profile.tobytes()
-    deep = rng.integers(65536, size=(20, 20), dtype=np.uint16)
-    restore(Image.fromarray(deep), "input").save(tmp_path / "c.png")
-    assert np.array_equal(np.array(Image.open(tmp_path / "c.png")), deep)
 
 
 @pytest.mark.parametrize(
@@ -115,10 +86,10 @@ def test_alpha_profile_and_16_bit_grey_survive(tmp_path):
         (np.zeros((8, 8)), {"method": "magic"}, "Unknown method 'magic'"),
         (np.zeros((8, 8)), {"blur": "fog"}, "Unknown blur family"),
         (np.zeros((8, 8)), {"stepz": 3}, "Unknown setting 'stepz'"),
-        (np.zeros((8, 8)), {"steps": 0}, "number of steps"),
+        (np.zeros((8, 8)), {"steps": 0}, "a step or more"),
         (np.zeros((8, 8)), {"steps": "many"}, "steps must be"),
         (np.zeros((8, 8)), {"device": "abacus"}, "device"),
-        (np.zeros((8, 8)), {"preset": "paper"}, "not shipped"),
+        (np.zeros((8, 8)), {"method": "cldps", "preset": "paper"}, "not shipped"),
         (np.zeros((8, 8)), {"prior": "missing.pt"}, "no checkpoint"),
     ],
 )

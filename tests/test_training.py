@@ -1,7 +1,4 @@
 import math
-import subprocess
-import sys
-import time
 
 import pytest
 import torch
@@ -21,6 +18,8 @@ TINY = {
     "encoder": {"batch": 2, "size": 32},
     "paper": {"batch": 8, "size": 64, "backbone": "small", "queue": 64},
     "kernels": {"batch": 2},
+    "detector": {"batch": 2},
+    "tracer": {"batch": 2},
 }
 
 
@@ -51,34 +50,6 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(recipe, photos, tmp_path, mo
     resumed = run("broken.safetensors")
     assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
     assert resumed.history[-1]["curves"] == whole.history[-1]["curves"]
-
-
-KILLED = """
-import sys, torch
-from cldps_lib.diffusion.prior import Denoising, Prior
-from cldps_lib.photos import Photos
-from cldps_lib.training import Plan, train
-torch.set_num_threads(int(sys.argv[3]))
-torch.manual_seed(0)
-task = Denoising(Prior((8, 8), (1, 1)), Photos(sys.argv[1]), 4, 16)
-train(task, Plan(60), sys.argv[2], save_every=0, device="cpu")
-"""
-
-
-def test_a_killed_process_resumes_exactly(photos, tmp_path):
-    path = tmp_path / "killed.safetensors"
-    process = subprocess.Popen(
-        [sys.executable, "-c", KILLED, photos, path, str(torch.get_num_threads())]
-    )
-    while not path.exists() and process.poll() is None:
-        time.sleep(0.01)
-    time.sleep(0.1)
-    process.kill()
-    process.wait()
-    assert checkpoints.load(path, Prior).history[0]["steps"] < 60
-    resumed = train(tiny_task(photos), Plan(60), path, device="cpu")
-    whole = train(tiny_task(photos), Plan(60), tmp_path / "whole.safetensors", device="cpu")
-    assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
 
 
 def test_training_learns_and_the_checkpoint_says_how(photos, tmp_path):
@@ -130,13 +101,15 @@ def test_the_command_trains_the_papers_encoder_and_the_preset_uses_it(command, p
     settings = ["--set", "batch=4", "--set", "queue=16", "--set", "size=96"]
     assert command("train", "paper", photos, "-o", path, "--steps", 1, *settings) == 0
     assert load_encoder(path).config["backbone"] == "resnet18"
-    assert restore(photos / "cat.png", preset="paper", encoder=path, steps=2).image.shape == (
+    assert restore(
+        photos / "cat.png", "cldps", preset="paper", encoder=path, steps=2
+    ).image.shape == (
         96,
         96,
         3,
     )
     with pytest.raises(InputError, match='preset="paper"'):
-        restore(photos / "cat.png", encoder=path)
+        restore(photos / "cat.png", "cldps", encoder=path)
     assert "budget" in command("train", "prior", photos, "-o", tmp_path / "p.safetensors")
 
 

@@ -30,6 +30,7 @@ Entries = Mapping[str, str | Method | Informed]
 ENTRIES: Entries = {
     "input": "input",
     "denoised": "denoised",
+    "blurfit": "blurfit",
     "CL-DPS": "cldps",
     "GibbsDDRM": "gibbsddrm",
     "Pan-ℓ0": "pan",
@@ -54,7 +55,7 @@ def applies(label: str, case: Case) -> bool:
 def _is_quick(label: str, case: Case) -> bool:
     """Whether a method runs on a whole set. GibbsDDRM does where its paper tested it."""
     home = (case.dataset, case.protocol) == ("faces", "benchmark") and _is_convolution(case)
-    return label in ("input", "denoised", "CL-DPS") or (label == "GibbsDDRM" and home)
+    return label in ("input", "denoised", "blurfit", "CL-DPS") or (label == "GibbsDDRM" and home)
 
 
 def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:

@@ -25,7 +25,9 @@ def _sha(data: bytes) -> str:
 @cache
 def library_version() -> str:
     """Covers the shipped weights, and the code (not comments or layout) that computes results."""
-    sources = [p for p in sorted(PACKAGE.rglob("*.py")) if {p.name, p.parent.name} & {*COMPUTING}]
+    sources = [
+        p for p in sorted(PACKAGE.rglob("*.py")) if {*p.relative_to(PACKAGE).parts} & {*COMPUTING}
+    ]
     code = [ast.dump(ast.parse(path.read_bytes())) for path in sources]
     return digest([code, sorted(SHIPPED.glob("*.safetensors"))])
 

@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ from cldps_lib.methods import Method, Problem, configure, solve
 from cldps_lib.operators.base import Operator
 
 Row = dict[str, Any]
+BLOBS = {"gaussian", "defocus"}  # one family, to a detector
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,11 @@ def _run(
         method = method.build(cases[0].operator)
     problem = Problem(torch.cat([c.y for c in cases]).to(device), prior, [c.seed for c in cases])
     start = time.perf_counter()
-    restored = solve(method, problem).x  # its check for NaN waits for the GPU
-    seconds = (time.perf_counter() - start) / len(jobs)
+    solution = solve(method, problem)  # its check for NaN waits for the GPU
+    restored, seconds = solution.x, (time.perf_counter() - start) / len(jobs)
     if restored.shape != problem.y.shape:
         raise InputError(f"{jobs[0].label} returned {restored.shape}, not {problem.y.shape}.")
-    for job, x in zip(jobs, restored.split(1), strict=True):
+    for job, x, finding in zip_longest(jobs, restored.split(1), solution.findings or ()):
         case, truth = job.case, job.case.x.to(device)
         labels = ("dataset", "protocol", "family", "noise", "picture", "seed")
         row: Row = {"method": job.label} | {name: getattr(case, name) for name in labels}
@@ -89,6 +90,10 @@ def _run(
         for name, gain in (("psnr", "gain"), ("aligned_psnr", "aligned_gain")):
             if name in metrics:
                 row[gain] = row[name] - METRICS[name](case.y, case.x)
+        if finding:
+            row["recognised"] = int(
+                finding.family == case.family or {finding.family, case.family} == BLOBS
+            )
         save_picture(Picture(to_pixels(x)), folder / "pictures" / f"{job.key}.png", overwrite=True)
         with atomic(folder / "rows" / f"{job.key}.json") as partial:
             partial.write_text(json.dumps(row | {"settings": job.settings, "key": job.key}))

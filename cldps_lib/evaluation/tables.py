@@ -15,9 +15,16 @@ TEXT = ["method", *CASE, "settings", "key"]
 _FORMULA = r"^(?=[=+\-@\t\r'])"  # a spreadsheet would run a cell that starts so
 
 
+def _text(table: pd.DataFrame) -> list[str]:
+    """The columns that are not numbers, in a table of pictures or one of recordings."""
+    return ["method", "room"] if "room" in table else TEXT
+
+
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
     """Text that looks like a formula gets a leading apostrophe, which `read_table` removes."""
-    guarded = {name: table[name].map(lambda text: re.sub(_FORMULA, "'", text)) for name in TEXT}
+    guarded = {
+        name: table[name].map(lambda text: re.sub(_FORMULA, "'", text)) for name in _text(table)
+    }
     with atomic(path) as partial:
         table.assign(**guarded, format=FORMAT).to_csv(partial, index=False, float_format="%.6g")
 
@@ -28,8 +35,9 @@ def read_table(path: PathLike) -> pd.DataFrame:
         as_text = {"dtype": str, "keep_default_na": False, "encoding": "utf-8-sig"}
         table = pd.read_csv(path, sep=None, engine="python", **as_text)
         table = table[table["format"] != ""]
-        table[TEXT] = table[TEXT].map(lambda cell: cell.removeprefix("'"))
-        numbers = table.columns.drop(TEXT)
+        text = _text(table)
+        table[text] = table[text].map(lambda cell: cell.removeprefix("'"))
+        numbers = table.columns.drop(text)
         table[numbers] = table[numbers].apply(pd.to_numeric)
     except KeyError as error:
         raise InputError(f"{path} is not a results table: its first line lacks {error}.") from error

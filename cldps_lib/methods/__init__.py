@@ -1,14 +1,15 @@
 """The methods, by name."""
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from cldps_lib.errors import DivergenceError, check_choice, check_settings
+from cldps_lib.errors import DivergenceError, check_choice, with_settings
 from cldps_lib.methods import cldps, gibbsddrm, pan, selfdeblur
 from cldps_lib.methods.base import Method, Problem, Solution
 from cldps_lib.methods.blinddps import BlindDPS
+from cldps_lib.methods.blurfit.method import BlurFit
 from cldps_lib.methods.fastem import FastEM
 from cldps_lib.methods.trivial import Denoised, Unchanged
 
@@ -17,6 +18,7 @@ __all__ = ["METHODS", "Method", "Problem", "Solution", "configure", "solve"]
 METHODS: dict[str, dict[str, Method]] = {
     "input": {"default": Unchanged()},
     "denoised": {"default": Denoised()},
+    "blurfit": {"default": BlurFit()},
     "cldps": {"default": cldps.CLDPS(), "paper": cldps.PAPER},
     "gibbsddrm": {"default": gibbsddrm.GibbsDDRM(), "paper": gibbsddrm.OFFICIAL},
     "pan": {"default": pan.PanL0(), "paper": pan.PAPER},
@@ -33,9 +35,7 @@ def configure(method: str | Method, preset: str = "default", **settings: Any) ->
         check_choice("method", method, METHODS)
         check_choice(f"preset of {method}", preset, METHODS[method])
         method = METHODS[method][preset]
-    known = {f.name: f.default for f in fields(method)} if is_dataclass(method) else {}
-    check_settings(settings, known)
-    return replace(method, **settings) if settings else method  # type: ignore[type-var]
+    return with_settings(method, settings)
 
 
 def solve(method: Method, problem: Problem) -> Solution:

@@ -38,12 +38,23 @@ class Problem:
             yield watched
 
 
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What a method has found out about one picture, beyond its blur."""
+
+    family: str
+    noise: float  # its std
+    note: str = ""  # why the result is gentler than it might be, if it is
+    samples: Tensor | None = None  # (N, 3, H, W), from the posterior
+
+
 @dataclass(frozen=True)
 class Solution:
     """Restored pictures (B, 3, H, W), and each one's blur if the method estimates it."""
 
     x: Tensor
     operators: Sequence[Operator] | None = None
+    findings: Sequence[Finding] | None = None
 
 
 Method = Callable[[Problem], Solution]

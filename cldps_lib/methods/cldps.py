@@ -13,6 +13,7 @@ from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.encoder import DICTIONARY, Encoder, log_softmax, similarity
 from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
 from cldps_lib.diffusion.guidance import POINTS, Weight, cosine_weight, guided, step_weight
+from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import SAMPLERS, Noise
 from cldps_lib.diffusion.schedules import ddpm_levels, karras_levels
 from cldps_lib.errors import InputError, check_choice
@@ -54,8 +55,9 @@ class CLDPS:
             return step_weight(self.strength, self.levels())
         return cosine_weight(self.strength / encoder.temperature, self.levels())
 
-    def __call__(self, problem: Problem) -> Solution:
-        y, levels, noise = problem.y, self.levels(), Noise(problem.seeds)
+    def guide(self, problem: Problem) -> Denoiser:
+        """The problem's prior, guided towards its y."""
+        y = problem.y
         if self.encoder is None:
             raise InputError(
                 "The paper preset's encoder is not shipped. Train one with the notebook "
@@ -74,12 +76,15 @@ class CLDPS:
                 return tau * log_softmax(queries, keys, negatives, tau)
             return similarity(queries, keys)
 
-        denoise = guided(problem.prior, log_likelihood, self._weight(encoder, keys.shape[1]), point)
+        return guided(problem.prior, log_likelihood, self._weight(encoder, keys.shape[1]), point)
+
+    def __call__(self, problem: Problem) -> Solution:
+        y, levels, noise = problem.y, self.levels(), Noise(problem.seeds)
         if self.noise_range is None:
             start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(y)
         else:
             start = y + levels[0] * noise.like(y)
-        with problem.watching(denoise, self.steps) as denoise:
+        with problem.watching(self.guide(problem), self.steps) as denoise:
             return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))
 
 

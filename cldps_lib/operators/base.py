@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -14,6 +15,15 @@ class Operator(ABC):
 
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...
+
+    def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
+        """A grey picture in [0, 1] of the streaks that dots leave in a frame of this shape."""
+        height, width = (max(round(side * 256 / max(shape)), 2) for side in shape)
+        dots = torch.zeros(1, 1, height, width)
+        dots[..., min(16, height // 2) :: 32, min(16, width // 2) :: 32] = 1
+        streaks = self(dots)[0, 0].clamp(min=0)
+        nearby = F.max_pool2d(streaks[None], 15, 1, 7)[0]  # long streaks would be too faint to see
+        return (streaks / nearby.clamp(min=0.01)).sqrt()
 
     def adjoint(self, y: Tensor) -> Tensor:
         """Aᵀy, exactly: for a linear map, that is the gradient of ⟨Ax, y⟩ at any x."""

@@ -36,6 +36,9 @@ class Exposure(Operator):
         light = light + (self.highlights - 1) * ((light - 0.9) / 0.1).clamp(0, 1)
         return to_srgb(self.blur(light).clamp(max=1))
 
+    def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
+        return self.blur.draw(shape)
+
     def adjoint(self, y: Tensor) -> Tensor:
         raise TypeError("An exposure is nonlinear and has no adjoint. Use its `.blur.adjoint`.")
 

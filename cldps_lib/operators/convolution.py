@@ -1,6 +1,7 @@
 """Blur that is the same everywhere."""
 
 import torch
+import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
@@ -29,6 +30,11 @@ class Convolution(Operator):
         if kernel.ndim not in (2, 3):
             raise InputError(f"A kernel is (h, w) or (B, h, w), not {tuple(kernel.shape)}.")
         self.kernel = kernel
+
+    def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
+        """The kernel, with its peak at 1."""
+        kernel = self.kernel.reshape(-1, *self.kernel.shape[-2:])[0].clamp(min=0)
+        return F.pad(kernel / kernel.max(), [max(15 - min(kernel.shape), 0) // 2] * 4)
 
     def __call__(self, x: Tensor) -> Tensor:
         h, w = self.kernel.shape[-2:]

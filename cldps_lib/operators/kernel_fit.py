@@ -70,3 +70,26 @@ def centred(k: Tensor) -> Tensor:
     )
     grid = F.affine_grid(theta, [len(k), 1, n, n], align_corners=False)
     return unit_sum(F.grid_sample(k[:, None], grid, align_corners=False)[:, 0])
+
+
+def cubic(distance: Tensor, a: float = -0.5) -> Tensor:
+    """Keys' interpolation weights. A lower `a` sharpens."""
+    d = distance.abs().clamp(max=2)
+    return torch.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
+
+
+def resampled(k: Tensor, factor: float, n: int, shift: Tensor | None = None) -> Tensor:
+    """A kernel, moved by `shift` (row, column) of its taps and magnified, on an n×n grid."""
+    before, after = (torch.arange(side).to(k) - side // 2 for side in (len(k), n))
+    moves = k.new_zeros(2) if shift is None else shift.to(k)
+    rows, columns = cubic(
+        (after[:, None] - factor * (before + moves[:, None, None])) / max(factor, 1)
+    )
+    return unit_sum((rows @ k @ columns.T).clamp(min=0)[None])[0]
+
+
+def reach(k: Tensor, share: float = 0.99) -> int:
+    """The half side of the smallest square about its origin that holds a share of a kernel."""
+    axis = (torch.arange(len(k), device=k.device) - len(k) // 2).abs()
+    rings = torch.bincount(torch.maximum(axis[:, None], axis).flatten(), k.flatten())
+    return int((rings.cumsum(0) < share).sum())

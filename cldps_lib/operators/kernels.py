@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFilter
+from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from torch import Tensor
 
 
@@ -65,3 +66,19 @@ def path_kernel(rng: np.random.Generator, intensity: float = 0.5, size: int = 61
     canvas = canvas.filter(ImageFilter.GaussianBlur(int(diagonal / 100)))
     kernel = np.array(canvas.resize((size, size), Image.Resampling.LANCZOS), dtype=np.float64)
     return _normalised(torch.from_numpy(kernel))
+
+
+def shake_kernel(
+    rng: np.random.Generator, extent: float, size: int = 61, straight: bool = False
+) -> Tensor:
+    """A hand's shake: a smooth path `extent` px across, brighter where it lingers."""
+    jolts = rng.normal(size=(2, 1200))
+    sway = gaussian_filter1d(jolts, 600 * 10 ** rng.uniform(-1.4, -0.6))[:, 300:900]
+    velocity = sway / sway.std() + rng.normal(size=(2, 1)) * rng.uniform(0, 1.5)
+    if straight:
+        velocity = rng.normal(size=(2, 1)) * np.exp(rng.uniform(0, 0.7) * sway[:1] / sway.std())
+    path = velocity.cumsum(1)
+    path = (path - path.mean(1, keepdims=True)) * extent / np.ptp(path, axis=1).max()
+    path *= min(1, (size // 2 - 2) / np.abs(path).max())
+    rows, columns = (1 - np.abs(path[..., None] + size // 2 - np.arange(size))).clip(min=0)
+    return _normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, rng.uniform(0.3, 1.3))))

@@ -6,6 +6,7 @@ on where it is. `exposure` holds one weight for each of the evenly spaced views,
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, field
 
 import torch
@@ -21,13 +22,37 @@ def bell(start: float, views: int = 21) -> Tensor:
     return torch.softmax(-(torch.linspace(start, 3, views, dtype=torch.float64) ** 2) / 2, 0)
 
 
+class Sweep(Operator):
+    """What rotation and zoom share: each is a convolution along one polar axis."""
+
+    centre: tuple[float, float] | Tensor
+    exposure: Tensor
+
+    @abstractmethod
+    def positions(self) -> Tensor:
+        """How far along that axis each view looks: in radians, or in log radius."""
+
+    def centre_fractions(self) -> tuple[float, float]:
+        return float(self.centre[0]), float(self.centre[1])
+
+    def centre_pixel(self, shape: tuple[int, int]) -> tuple[float, float]:
+        row, column = self.centre_fractions()
+        return row * (shape[0] - 1), column * (shape[1] - 1)
+
+    def _steps(self) -> Tensor:
+        return torch.linspace(0, 1, len(self.exposure), dtype=torch.float64)
+
+
 @dataclass(frozen=True, eq=False)
-class Rotation(Operator):
+class Rotation(Sweep):
     """Views from −`angle` to +`angle` degrees about `centre`, bilinear, with reflected borders."""
 
     angle: float | Tensor
     centre: tuple[float, float] | Tensor = (0.5, 0.5)
     exposure: Tensor = field(default_factory=lambda: bell(-3), repr=False)
+
+    def positions(self) -> Tensor:
+        return (2 * self._steps() - 1) * math.radians(self.angle)
 
     def __call__(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
@@ -67,7 +92,7 @@ def _rescale_rows(rows: Tensor, scale: Tensor, centre: float | Tensor) -> Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Zoom(Operator):
+class Zoom(Sweep):
     """Views at scales from 1 to `factor` about `centre`, with reflected borders.
 
     A dot at radius r smears over [r / factor, r], or over [r, r·factor] if `magnify`.
@@ -81,6 +106,9 @@ class Zoom(Operator):
     def __post_init__(self) -> None:
         if not self.factor >= 1:
             raise InputError(f"A zoom factor is at least 1, not {self.factor}. See `magnify`.")
+
+    def positions(self) -> Tensor:
+        return (self._steps() * (float(self.factor) - 1)).log1p() * (-1 if self.magnify else 1)
 
     def __call__(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape

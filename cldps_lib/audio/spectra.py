@@ -1,0 +1,48 @@
+"""Sound as the sampler sees it: a short-time spectrum at 16 kHz, with the treble raised.
+
+A state is real, (B, 2, BINS, frames), holding the spectrum's real and imaginary parts.
+"""
+
+import torch
+from torch import Tensor
+
+RATE, WINDOW, HOP = 16000, 512, 128
+BINS = WINDOW // 2 + 1
+
+
+def _emphasis(like: Tensor) -> Tensor:
+    """Speech has most of its power below 500 Hz. White noise would drown the rest too soon."""
+    hertz = torch.linspace(0, RATE / 2, BINS, device=like.device)
+    return ((1 + (hertz / 500) ** 2) ** 0.3)[:, None]
+
+
+def analyse(sound: Tensor) -> Tensor:
+    """The complex spectra (B, BINS, frames) of sounds (B, samples)."""
+    window = torch.hann_window(WINDOW).to(sound)
+    spectra = torch.stft(
+        sound, WINDOW, HOP, window=window, pad_mode="constant", return_complex=True
+    )
+    return spectra * _emphasis(sound)
+
+
+def synthesise(spectra: Tensor, samples: int) -> Tensor:
+    window = torch.hann_window(WINDOW).to(spectra.real)
+    return torch.istft(spectra / _emphasis(spectra), WINDOW, HOP, window=window, length=samples)
+
+
+def consistent(spectra: Tensor) -> Tensor:
+    """The nearest spectra that some sound has. Frames overlap, so most have none."""
+    emphasis = _emphasis(spectra)
+    return analyse(synthesise(spectra * emphasis, (spectra.shape[-1] - 1) * HOP)) / emphasis
+
+
+def to_state(spectra: Tensor) -> Tensor:
+    return torch.stack([spectra.real, spectra.imag], 1)
+
+
+def to_spectra(state: Tensor) -> Tensor:
+    return torch.complex(state[:, 0], state[:, 1])
+
+
+def power(spectra: Tensor) -> Tensor:
+    return spectra.real**2 + spectra.imag**2

@@ -1,0 +1,89 @@
+"""From a fitted blur to the whole picture, at any size, and without harm where the fit is wrong."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.diffusion.prior import Denoiser
+from cldps_lib.diffusion.samplers import Noise
+from cldps_lib.diffusion.tiling import even_size, tiled, tiles
+from cldps_lib.methods.blurfit.fit import Fit, resized
+from cldps_lib.methods.blurfit.solver import Descent, posterior_mean, posterior_sample
+from cldps_lib.methods.noise import least_noise
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.planned import overhang
+
+TILE = 704  # px: a kernel is undone a tile at a time
+SUSPECT, HOPELESS = 0.08, 0.3  # shares of a picture that its blur fails to explain
+
+
+def gently_denoised(denoise: Denoiser, y: Tensor) -> Tensor:
+    """y without the noise that even its flattest parts have, if there is enough to see."""
+    noise = least_noise(y[0])
+    return denoise(y, noise) if noise > 0.006 else y
+
+
+def _smoothed(x: Tensor, size: int) -> Tensor:
+    for window in ((size, 1), (1, size)):
+        x = F.avg_pool2d(x, window, 1, [side // 2 for side in window], count_include_pad=False)
+    return x
+
+
+def _distrust(descent: Descent, fit: Fit) -> Tensor:
+    """From 0 to 1 at each pixel: how surely y holds detail there that the blur cannot have left."""
+    unburnt = descent.y.amax(1, keepdim=True) < 0.98
+    power = F.avg_pool2d(descent.misfit().square() * unburnt, 4, ceil_mode=True)
+    excess = _smoothed(power, 5).sqrt() / fit.tolerance
+    distrust = _smoothed(F.max_pool2d(((excess - 1) / 0.6).clamp(0, 1), 5, 1, 2), 5)
+    return F.interpolate(distrust, descent.y.shape[2:], mode="bilinear")
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """The last stage, for a picture at the scale that its blur was fitted at."""
+
+    denoise: Denoiser
+    fit: Fit
+    steps: int
+    samples: int
+    noise: Noise
+
+    def _piece(self, y: Tensor) -> Tensor:
+        """The mean and then the samples, with the distrust as a fourth channel."""
+        mean = posterior_mean(self.denoise, y, self.fit, self.steps)
+        drawn = (
+            posterior_sample(mean, self.fit, self.noise, self.steps) for _ in range(self.samples)
+        )
+        frames = torch.cat([mean.frame(), *drawn])
+        return torch.cat([frames, _distrust(mean, self.fit).expand_as(frames[:, :1])], 1)
+
+    def calls(self, y: Tensor) -> int:
+        """How often the prior will be called."""
+        overlap = self._overlap(y)
+        sizes = [even_size(side, TILE, overlap) for side in y.shape[2:]]
+        count = len(tiles(y.shape[2:], sizes, overlap)) if overlap else 1
+        return count * self.steps * (1 + self.samples)
+
+    def _overlap(self, y: Tensor) -> int:
+        """Between tiles, or 0 for a sweep, which cannot be cut up."""
+        return 24 + overhang(self.fit.blur, y) if isinstance(self.fit.blur, Convolution) else 0
+
+    def __call__(self, y: Tensor) -> tuple[Tensor, float]:
+        """The mean and the samples, and the share of the picture that the blur leaves in doubt."""
+        overlap = self._overlap(y)
+        both = tiled(self._piece, y, TILE, overlap) if overlap else self._piece(y)
+        frames, distrust = both[:, :3].clamp(0, 1), both[:1, 3:]
+        failed = distrust.mean().item()  # where much fails, the blur is suspect everywhere
+        suspicion = min(max((failed - SUSPECT) / (HOPELESS - SUSPECT), 0), 1)
+        return frames.lerp(y, distrust.clamp(min=suspicion)), failed
+
+
+def at_full_size(denoise: Denoiser, y: Tensor, small: Tensor, restored: Tensor) -> Tensor:
+    """Add to y what restoring changed in its smaller copy. Finer detail than that's is kept."""
+    if small.shape == y.shape:
+        return restored
+    return gently_denoised(denoise, y) + resized(
+        restored - gently_denoised(denoise, small), list(y.shape[2:])
+    )

@@ -1,0 +1,177 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cldps_lib import restore
+from cldps_lib.diffusion.loading import load_prior
+from cldps_lib.evaluation import simulate
+from cldps_lib.evaluation.metrics import aligned_psnr, psnr
+from cldps_lib.images import to_pixels, to_tensor
+from cldps_lib.methods.blurfit import method, restoration
+from cldps_lib.methods.blurfit.borders import with_borders
+from cldps_lib.methods.blurfit.fit import VIEWS, Fit, resized
+from cldps_lib.methods.blurfit.method import BlurFit
+from cldps_lib.methods.blurfit.solver import LightModel, conjugate_gradients
+from cldps_lib.methods.blurfit.sweep_search import refine_sweep
+from cldps_lib.operators.camera import Capture, Exposure
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.kernel_fit import centroid, resampled
+from cldps_lib.operators.kernels import disc_kernel, gaussian_kernel, line_kernel, shake_kernel
+from cldps_lib.operators.planned import plan
+from cldps_lib.operators.sweeps import Rotation, Zoom
+from cldps_lib.samples import sample_pictures
+
+QUICK = {"rounds": 4, "steps": 6}
+BLURS = [
+    Rotation(17, (0.3, 0.6)),
+    Zoom(2.2),
+    Zoom(1.3, (0.2, 0.9), magnify=True),
+    Convolution(shake_kernel(np.random.default_rng(0), 14, 21)),
+    Convolution(torch.tensor([[0.1, 0.2], [0.3, 0.4]])),
+]
+
+
+@pytest.fixture(scope="module")
+def sharp():
+    return sample_pictures(1)["astronaut"]
+
+
+def measured(blur, x, noise=0.01, quality=None):
+    return Capture(blur, noise, quality).measure(x, np.random.default_rng(0))
+
+
+def gain(result, y, x, metric=psnr):
+    return metric(to_tensor(result.image), x) - metric(y, x)
+
+
+@given(st.sampled_from(BLURS), st.integers(4, 40), st.integers(4, 40), st.integers(0, 12))
+def test_a_plans_adjoint_is_exact(blur, height, width, margin):
+    y = torch.randn(1, 2, height, width, dtype=torch.float64)
+    planned = plan(blur, y, margin)
+    x = torch.randn_like(planned.scene(y))
+    assert (planned(x) * y).sum().item() == pytest.approx((x * planned.adjoint(y)).sum().item())
+
+
+@pytest.mark.parametrize("blur", BLURS)
+def test_a_plan_blurs_as_the_simulator_does(blur, sharp):
+    x = sharp[..., :150, :]
+    assert psnr(plan(blur, x)(x) + 1e-4, blur(x)) > 40
+
+
+def test_conjugate_gradients_solves_a_small_system():
+    matrix, b = torch.randn(6, 6).double(), torch.randn(6).double()
+    matrix = matrix @ matrix.T + torch.eye(6)
+    found = conjugate_gradients(matrix.mv, lambda r: r / matrix.diag(), b, None, 6)
+    torch.testing.assert_close(found, torch.linalg.solve(matrix, b), atol=1e-5, rtol=0)
+
+
+def test_the_light_models_jacobian_is_its_derivative():
+    x, step = 0.2 + 0.6 * torch.rand(2, 1, 3, 24, 24, dtype=torch.float64)
+    blur = plan(BLURS[3], x)
+    here, there = LightModel(blur, x, 2.2), LightModel(blur, x + 1e-7 * step, 2.2)
+    torch.testing.assert_close(
+        (there.prediction - here.prediction) / 1e-7, here.push(step), atol=1e-5, rtol=0
+    )
+
+
+def test_the_detector_names_each_family():
+    cases = simulate(sample_pictures(3), ["rotation", "zoom", "motion", "gaussian", "none"])
+    assert [BlurFit().survey(case.y).family for case in cases] == [case.family for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("family", "least"), [("rotation", 3), ("zoom", 6), ("motion", 5), ("gaussian", 2.5)]
+)
+def test_it_restores_each_family_told_nothing(family, least, sharp):
+    (case,) = simulate({"astronaut": sharp}, [family])
+    result = restore(to_pixels(case.y), **QUICK)
+    assert (result.family, result.note) == (family, "")
+    assert result.noise == pytest.approx(0.02, rel=0.15)
+    assert gain(result, case.y, sharp) > least
+    assert psnr(result.operator(sharp), case.operator(sharp)) > 30
+    assert result.draw_blur().max() == pytest.approx(1)
+
+
+def test_a_real_exposure_with_no_mirror_at_its_borders(sharp):
+    blur = Exposure(Convolution(shake_kernel(np.random.default_rng(3), 16)), 2)
+    x, y = (z[..., 24:-24, 24:-24] for z in (sharp, measured(blur, sharp, quality=88)))
+    result = restore(to_pixels(y), **QUICK)
+    assert isinstance(result.operator, Exposure)
+    assert gain(result, y, x, aligned_psnr) > 3
+
+
+def test_refinement_finds_a_lopsided_exposure_and_the_centre(sharp):
+    ramp = torch.linspace(0.25, 1, VIEWS, dtype=torch.float64)
+    truth = Rotation(6, (0.4, 0.55), ramp / ramp.sum())
+    start = Fit(Rotation(6, (0.42, 0.53), torch.full_like(ramp, 1 / VIEWS)), 0.01)
+    with torch.no_grad():
+        found = refine_sweep(load_prior(), measured(truth, sharp), start, 14).blur
+    assert found.exposure[-40:].sum() > 1.15 * found.exposure[:40].sum()
+    assert math.dist(found.centre, truth.centre) < 0.5 * math.dist(start.blur.centre, truth.centre)
+
+
+def test_a_mirror_pins_a_kernels_shift_and_an_open_border_does_not_pass_for_one(sharp):
+    kernel = line_kernel(25, 30, 41).float()
+    y = measured(Convolution(kernel), sharp)
+    moved = Fit(Convolution(resampled(kernel, 1, 41, torch.tensor([2.0, -3.0]))), 0.01)
+    found = with_borders(y, moved, movable=True)
+    assert found.mirrored
+    assert centroid(found.blur.kernel[None]).norm() < 1
+    assert not with_borders(y[..., 60:-60, 60:-60], moved, movable=False).mirrored
+
+
+def test_a_sharp_picture_comes_back_as_it_was():
+    for x in sample_pictures().values():
+        result = restore(to_pixels(x))
+        assert result.family == "none"
+        assert psnr(to_tensor(result.image) + 1e-4, x) > 38
+
+
+def test_a_picture_that_no_blur_explains_is_left_alone_with_a_note(sharp):
+    y = measured(Convolution(torch.ones(1, 1)), sharp, 0.004)
+    y[..., 128:] = measured(Convolution(disc_kernel(6)), sharp, 0.004)[..., 128:]
+    result = restore(to_pixels(y), blur="gaussian", **QUICK)
+    assert result.note
+    assert psnr(to_tensor(result.image)[..., :110] + 1e-4, y[..., :110]) > 33
+
+
+def test_caution_makes_the_result_gentler(sharp):
+    y = to_pixels(measured(Convolution(gaussian_kernel(2)), sharp[..., :128, 64:192]))
+    bold, gentle = (restore(y, caution=caution, **QUICK).image for caution in (1, 20))
+    assert np.abs(gentle - y).mean() < np.abs(bold - y).mean()
+
+
+def test_samples_follow_the_seed_and_spread_where_the_mean_errs(sharp):
+    x = sharp[..., :128, 64:192]
+    y = to_pixels(measured(Convolution(gaussian_kernel(2)), x))
+    first, again, other = (restore(y, seed=seed, samples=3, **QUICK) for seed in (0, 0, 1))
+    assert np.array_equal(first.samples, again.samples)
+    assert not np.array_equal(first.samples, other.samples)
+    assert np.array_equal(first.image, other.image)
+    error = np.abs(first.image - to_pixels(x))
+    assert np.corrcoef(first.spread.ravel(), error.ravel())[0, 1] > 0.15
+
+
+def test_tiles_leave_no_seams(sharp, monkeypatch):
+    y = to_pixels(measured(Convolution(disc_kernel(3)), sharp))
+    whole = restore(y, **QUICK).image
+    monkeypatch.setattr(restoration, "TILE", 160)
+    difference = np.abs(restore(y, **QUICK).image - whole)
+    assert 0 < max(difference.mean((0, 2)).max(), difference.mean((1, 2)).max()) < 0.01
+
+
+@pytest.mark.parametrize(
+    "blur", [Convolution(gaussian_kernel(9, 61)), Rotation(12)], ids=["kernel", "sweep"]
+)
+def test_a_large_blur_is_fitted_once_at_a_smaller_scale(blur, sharp, monkeypatch):
+    monkeypatch.setattr(method, "SWEEP_SIDE", 256)
+    x = resized(sharp, [501, 640]).clamp(0, 1)
+    y = measured(blur, x, 0.005)
+    assert BlurFit().survey(y).shrink > 1.5
+    result = restore(to_pixels(y), **QUICK)
+    assert gain(result, y, x) > 2
+    assert psnr(result.operator(x), blur(x)) > 33
