@@ -184,7 +184,7 @@ def speed(
     size: Annotated[
         list[str] | None, Option(help="Repeatable: 256px, 1MP or 12MP. Default: all.")
     ] = None,
-    ratios: Annotated[bool, Option(help="Also race the peers, which takes 15 minutes.")] = True,
+    ratios: Annotated[bool, Option(help="Also race the peers, which takes minutes.")] = True,
 ) -> None:
     """Time every method, training and each interface, at each size that suits it."""
     from cldps_lib.evaluation.timing import SIZES, time_everything

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from cldps_lib import InputError, dereverberate
 from cldps_lib.audio import dereverberation, methods
-from cldps_lib.audio.evaluation import in_room, si_sdr, simulated_room, true_decay
+from cldps_lib.audio.evaluation import in_room, in_step, si_sdr, simulated_room, true_decay
 from cldps_lib.audio.room import Room
 from cldps_lib.audio.spectra import RATE, analyse, consistent, power, synthesise
 from cldps_lib.audio.voices import mono
@@ -73,6 +73,11 @@ def test_it_beats_wpe_and_estimates_the_decay(dry, wet, room):
     assert si_sdr(result.audio, dry) > si_sdr(baseline.audio, dry) + 0.5 > si_sdr(wet, dry) + 1
     curves = np.log([result.decay[2:], true_decay(room, len(result.decay))[2:]])
     assert np.corrcoef(curves)[0, 1] > 0.7
+
+
+def test_the_reference_is_moved_to_the_wet_voice(dry):
+    late = np.pad(dry, (30, 0))[: len(dry)]
+    assert np.array_equal(in_step(dry, -late), late)
 
 
 def test_silence_and_dry_speech_pass_unharmed(dry):
@@ -187,3 +192,11 @@ def test_without_the_extra_the_command_names_it():
         1,
         "cldps: this needs soundfile. Install cldps with its [audio] extra.\n",
     )
+
+
+def test_the_voice_is_not_muffled(wet):
+    def treble(sound):
+        bands = power(analyse(torch.tensor(sound[None]))).sum((0, 2))
+        return bands[64:].sum() / bands.sum()
+
+    assert treble(dereverberate(wet, RATE, **QUICK).audio) > 0.5 * treble(wet)

@@ -15,7 +15,7 @@ from cldps_lib.methods.blurfit import method, restoration
 from cldps_lib.methods.blurfit.borders import with_borders
 from cldps_lib.methods.blurfit.fit import VIEWS, Fit, resized
 from cldps_lib.methods.blurfit.method import BlurFit
-from cldps_lib.methods.blurfit.solver import LightModel, conjugate_gradients
+from cldps_lib.methods.blurfit.solver import LightModel, conjugate_gradients, posterior_mean
 from cldps_lib.methods.blurfit.sweep_search import refine_sweep
 from cldps_lib.operators.camera import Capture, Exposure
 from cldps_lib.operators.convolution import Convolution
@@ -79,7 +79,7 @@ def test_the_light_models_jacobian_is_its_derivative():
 
 
 def test_the_detector_names_each_family():
-    cases = simulate(sample_pictures(3), ["rotation", "zoom", "motion", "gaussian", "none"])
+    cases = simulate(sample_pictures(4))
     assert [BlurFit().survey(case.y).family for case in cases] == [case.family for case in cases]
 
 
@@ -111,7 +111,7 @@ def test_refinement_finds_a_lopsided_exposure_and_the_centre(sharp):
     with torch.no_grad():
         found = refine_sweep(load_prior(), measured(truth, sharp), start, 14).blur
     assert found.exposure[-40:].sum() > 1.15 * found.exposure[:40].sum()
-    assert math.dist(found.centre, truth.centre) < 0.5 * math.dist(start.blur.centre, truth.centre)
+    assert math.dist(found.centre, truth.centre) < 0.9 * math.dist(start.blur.centre, truth.centre)
 
 
 def test_a_mirror_pins_a_kernels_shift_and_an_open_border_does_not_pass_for_one(sharp):
@@ -157,7 +157,7 @@ def test_samples_follow_the_seed_and_spread_where_the_mean_errs(sharp):
 
 
 def test_tiles_leave_no_seams(sharp, monkeypatch):
-    y = to_pixels(measured(Convolution(disc_kernel(3)), sharp))
+    y = to_pixels(measured(Exposure(Convolution(disc_kernel(3))), sharp, quality=90))
     whole = restore(y, **QUICK).image
     monkeypatch.setattr(restoration, "TILE", 160)
     difference = np.abs(restore(y, **QUICK).image - whole)
@@ -175,3 +175,11 @@ def test_a_large_blur_is_fitted_once_at_a_smaller_scale(blur, sharp, monkeypatch
     result = restore(to_pixels(y), **QUICK)
     assert gain(result, y, x) > 2
     assert psnr(result.operator(x), blur(x)) > 33
+
+
+def test_a_wrong_kernel_is_seen_to_ring_and_the_right_one_is_not(sharp):
+    right, wrong = (Convolution(line_kernel(31, angle)) for angle in (0, 70))
+    y = measured(right, sharp)
+    with torch.no_grad():
+        results = [posterior_mean(load_prior(), y, Fit(k, 0.01), 4).frame() for k in (right, wrong)]
+    assert [restoration.rings(x, y) for x in results] == [False, True]

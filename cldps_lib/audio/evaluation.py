@@ -10,7 +10,7 @@ import pandas as pd
 import pyroomacoustics
 import soxr
 import torch
-from scipy.signal import fftconvolve
+from scipy.signal import correlate, fftconvolve
 from torchmetrics.functional.audio import scale_invariant_signal_distortion_ratio
 from torchmetrics.functional.audio.srmr import speech_reverberation_modulation_energy_ratio
 
@@ -74,6 +74,17 @@ def clips(
     ]
 
 
+def in_step(dry: np.ndarray, wet: np.ndarray) -> np.ndarray:
+    """The dry voice, moved by up to 8 ms to where it best matches the wet one.
+
+    A measured response includes a loudspeaker, whose bass lags its peak. At the peak itself, the
+    two voices can be all but uncorrelated, and SI-SDR is then noise.
+    """
+    padded = np.pad(dry, HOP)
+    start = int(np.abs(correlate(padded, wet, "valid", "fft")).argmax())
+    return padded[start : start + len(dry)]
+
+
 def si_sdr(sound: np.ndarray, dry: np.ndarray) -> float:
     return scale_invariant_signal_distortion_ratio(torch.tensor(sound), torch.tensor(dry)).item()
 
@@ -93,13 +104,14 @@ def compare(
     for number, dry in enumerate(voices):
         room = list(rooms)[number % len(rooms)]
         wet = in_room(dry, rooms[room])
-        results = {"wet input": (wet, 0.0)}
+        reference, results = in_step(dry, wet), {"wet input": (wet, 0.0)}
         for name, settings in methods.items():
             start = time.perf_counter()
             results[name] = dereverberate(wet, RATE, **settings).audio, time.perf_counter() - start
         for name, (sound, seconds) in results.items():
-            score = si_sdr(sound, dry)
-            scores = {"si_sdr": score, "gain": score - si_sdr(wet, dry), "srmr": srmr(sound)}
+            score = si_sdr(sound, reference)
+            scores = {"si_sdr": score, "gain": score - si_sdr(wet, reference), "srmr": srmr(sound)}
+            scores["gain_at_peak"] = si_sdr(sound, dry) - si_sdr(wet, dry)
             cost = {"seconds_a_second": seconds * RATE / len(dry)}
             rows.append({"method": name, "room": room, "clip": number, **scores, **cost})
     return pd.DataFrame(rows)

@@ -53,11 +53,21 @@ class WPE:
         return torch.from_numpy(dry).transpose(0, 1).to(wet), None
 
 
+def _with_timbre(dry: Tensor, fuller: Tensor) -> Tensor:
+    """Fill in, from a `fuller` estimate, the bands that have lost more than the voice as a whole.
+
+    Faint bands sink below the sampler's last noise level, which would leave the voice muffled.
+    """
+    kept, had = (F.avg_pool1d(power(z).mean(2), 9, 1, 4) for z in (dry, fuller))
+    lost = kept.sum() / had.sum() - kept / (had + 1e-12)
+    return dry + lost.clamp(0, 1).sqrt()[..., None] * (fuller - dry)
+
+
 @dataclass(frozen=True)
 class GibbsDDRM:
     """The voice and the room, sampled together by the sampler that restores pictures."""
 
-    steps: int = 8
+    steps: int = 6
     rounds: int = 1  # M_t
     langevin_steps: int = 20
     taps: int = 56  # of the room's filter, 8 ms each
@@ -72,11 +82,12 @@ class GibbsDDRM:
         foreign = power(to_spectra(prior(to_state(wet), 0.3)) - wet).mean().item()
         level = self.doubt * max(foreign - 0.008, 0.002) ** 0.5
         room, noise = Room(wet, self.taps, level, self.langevin_steps), Noise([seed])
-        start = room.state(WPE()(wet, prior, seed)[0])
+        first, _ = WPE()(wet, prior, seed)
+        start = room.state(first)
         room.resample(start, 0, noise)  # WPE's filter is an inverse. This is the room it implies.
         levels = [*np.geomspace(3.5 * level, level, self.steps).tolist(), 0.0]
         dry = gibbs(prior, room, start, levels, noise, Etas(*self.etas), lambda _: self.rounds)
-        return room.spectra(dry), room.echoes
+        return _with_timbre(room.spectra(dry), first), room.echoes
 
 
 METHODS: dict[str, GibbsDDRM | WPE] = {"gibbsddrm": GibbsDDRM(), "wpe": WPE()}

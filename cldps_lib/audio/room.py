@@ -15,6 +15,7 @@ from cldps_lib.diffusion.langevin import langevin
 from cldps_lib.diffusion.samplers import Noise
 
 BINS_AT_ONCE = 16
+TEMPER = 0.008  # the misfit's variance, as a share of the voice's power. Low keeps draws steady.
 
 
 def _local_power(spectra: Tensor, size: int) -> Tensor:
@@ -63,8 +64,8 @@ class Room:
         """
         dry, taps = self.spectra(estimate), len(self.spread)
         left, loud = self.wet - dry, _local_power(dry, 3)
-        variance = 0.15 * loud + 0.003 * loud.mean(2, keepdim=True) + 0.3 * _local_power(left, 5)
-        weight = (variance[0] + 1e-5).rsqrt()
+        variance = loud + 0.025 * loud.mean(2, keepdim=True) + 2.5 * _local_power(left, 5)
+        weight = (TEMPER * variance[0] + 1e-6).rsqrt()
         past = to_spectra(estimate)[0].unfold(1, dry.shape[-1], 1)[:, -taps:]  # oldest first
         curvatures, targets = [], []
         parts = (part.split(BINS_AT_ONCE) for part in (past, weight, left[0]))

@@ -156,10 +156,10 @@ def races() -> Iterator[tuple[str, float, float]]:
     ours, theirs, scores = solver_race()
     yield f"blurfit's solver, against DiffPIR ({scores})", ours, theirs
     y = to_pixels(case.y)
-    # An encoder's weights do not change what it costs, so an untrained one serves.
-    paper = seconds(
-        lambda: restore(y, "cldps", preset="paper", encoder=PatchEncoder(), progress=True)
-    )
+    # An encoder's weights do not change what it costs, so an untrained one serves, and every step
+    # costs the same, so a tenth of them are run.
+    untrained = {"preset": "paper", "encoder": PatchEncoder(), "steps": 100}
+    paper = 10 * seconds(lambda: restore(y, "cldps", **untrained))  # type: ignore[arg-type]
     for method in ("blurfit", "cldps"):
         yield f"{method}, against the paper preset", seconds(partial(restore, y, method), 3), paper
 

@@ -24,6 +24,7 @@ class Planned(Operator):
     shape: Shape  # of the frame
     margin: int
     whitens = False  # whether `whiten` does anything
+    iterations = 3  # of conjugate gradients on AAᵀ that a solver needs at each step
 
     @abstractmethod
     def adjoint(self, y: Tensor) -> Tensor: ...
@@ -49,7 +50,7 @@ def _radius(kernel: Tensor) -> int:
 class PlannedConvolution(Planned):
     """`room` is how far, in px, the kernel may later be `shifted`."""
 
-    whitens = True
+    whitens, iterations = True, 2
 
     def __init__(self, kernel: Tensor, shape: Shape, margin: int, room: int = 0) -> None:
         self.shape, self.margin, (height, width) = shape, margin, kernel.shape
@@ -134,6 +135,8 @@ class _Sweep(Planned):
 
 
 class _Rotation(_Sweep):
+    iterations = 5
+
     def prepare(self, positions: Tensor, exposure: Tensor, like: Tensor) -> int:
         phases = torch.arange(self.spokes // 2 + 1)[:, None] * positions
         real, imaginary = (

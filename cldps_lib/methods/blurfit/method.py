@@ -25,6 +25,7 @@ from cldps_lib.methods.blurfit.restoration import (
     Restoration,
     at_full_size,
     gently_denoised,
+    rings,
 )
 from cldps_lib.methods.blurfit.survey import SWEEPS, Survey, survey, telling_piece
 from cldps_lib.methods.blurfit.sweep_search import refine_sweep, sweep_fits
@@ -160,7 +161,7 @@ class BlurFit:
         restoration = Restoration(problem.prior, fit, steps, self.samples, Noise([seed]))
         with problem.watching(problem.prior, restoration.calls(small)) as denoise:
             frames, failed = replace(restoration, denoise=denoise)(small)
-        if failed > HOPELESS:
+        if failed > HOPELESS or (family == "motion" and rings(frames[:1], small)):
             return unchanged(UNEXPLAINED)
         frames = at_full_size(problem.prior, y, small, frames)
         note = PARTLY.format(failed) if failed > SUSPECT else ""

@@ -40,6 +40,15 @@ def _distrust(descent: Descent, fit: Fit) -> Tensor:
     return F.interpolate(distrust, descent.y.shape[2:], mode="bilinear")
 
 
+def rings(x: Tensor, y: Tensor) -> bool:
+    """Whether much of x is pure black where y was not dark, as the troughs of ringing are.
+
+    Print is too, but then much else is white.
+    """
+    crushed = (x.amin(1) < 0.01) & (y.amin(1) > 0.15)
+    return bool(crushed.float().mean() > 0.03 and (x.amin(1) > 0.85).float().mean() < 0.35)
+
+
 @dataclass(frozen=True)
 class Restoration:
     """The last stage, for a picture at the scale that its blur was fitted at."""

@@ -105,14 +105,14 @@ class Descent:
 
     def _multipliers(self, model: Model, misfit: Tensor, ridge: float, resume: bool) -> Tensor:
         """Roughly (JJᵀ + ridge·covariance)⁻¹·misfit."""
-        easy = self.blur.whitens and self.gamma == 1
-        last = self.unexplained if resume and self.gamma == 1 and not easy else None
+        linear = self.gamma == 1  # otherwise each step has another Jacobian
+        last = self.unexplained if resume and linear and not self.blur.whitens else None
         return conjugate_gradients(
             lambda u: model.push(model.pull(u)).add_(self._covariance(u), alpha=ridge),
             lambda residual: self.blur.whiten(residual, ridge + 0.02),
             misfit,
             None if last is None else last / ridge,
-            (2 if easy else 3) * (1 if self.steps else 2),
+            (self.blur.iterations if linear else 3) * (1 if self.steps else 2),
         )
 
     def step(

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from cldps_lib.methods.blurfit.detector import CENTRES, KINDS, SIDE, Detector
 from cldps_lib.methods.blurfit.fit import shrunk
+from cldps_lib.methods.noise import processed
 from cldps_lib.operators.polar import Point
 
 SWEEPS = ("rotation", "zoom")
+SLIGHT = {"rotation": 1.5, "zoom": 2.3}  # px: the std of a typical streak
 PIECE = 320  # px: the side of the piece that a kernel is estimated from
 
 
@@ -79,7 +81,11 @@ def survey(detector: Detector, y: Tensor, allowed: tuple[str, ...]) -> Survey:
     small = min(y.shape[2:]) < 96  # there, a scene's own lines pass for a sweep's
     found = _look(detector, shrunk(y, shrink), shrink, kernels if small and kernels else allowed)
     if found.family in SWEEPS:
-        return found
+        # In a real photo, fur or a shallow focus is likelier than so slight a sweep.
+        slight = shrink * found.widths[0] < SLIGHT[found.family] and processed(y[0]) is not False
+        return (
+            _look(detector, found.y, shrink, ("none",)) if slight and "none" in allowed else found
+        )
     while shrink > 1:
         width = 0 if found.family == "none" else found.widths[0]
         most = 9 if found.family == "motion" else 4.5  # the std that the grid has room for

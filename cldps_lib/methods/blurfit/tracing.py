@@ -111,11 +111,13 @@ class Tracing(Task):
         return torch.from_numpy(chosen)
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        chosen = self._draw(rng)
+        with torch.autocast(self.device.type, enabled=False):  # a kernel's errors are too small
+            return self._losses(self._draw(rng))
+
+    def _losses(self, chosen: Tensor) -> dict[str, Tensor]:
         x, y = self.pairs[chosen].contiguous().split(1, 1)
         (truth, before), (noise, age) = self.kernels[chosen].unbind(1), self.facts[chosen].T
-        with torch.autocast(y.device.type, enabled=False):
-            trace = self.network(y, noise, before, age)
+        trace = self.network(y, noise, before, age)
         self.facts[chosen, 1] += 1
         self.kernels[chosen, 1] = recentred(trace.kernel.detach())
 
@@ -124,13 +126,14 @@ class Tracing(Task):
         true, found = kernel_gains(truth, GRID), kernel_gains(trace.kernel, GRID)
         floor = 0.006**2 / sharp + 0.004
         passed = true.abs().square() + floor
-        weight = sharp / passed / (1 + (rows**2 + columns**2) / 2) + 2e-3
+        wiener = sharp / passed / (1 + (rows**2 + columns**2) / 2)
+        weight = wiener + 2e-3  # which keeps patterns finer than a pixel out of the kernel
         moved = _aligned(true, found.detach(), weight)[0]
         harm = (weight * torch.view_as_real(found - moved).square().sum(-1)).mean((1, 2, 3))
-        share = harm / ((weight - 2e-3) * floor).mean((1, 2, 3))
+        share = harm / (wiener * floor).mean((1, 2, 3))
 
         texture = x.diff(dim=2).square().mean((1, 2, 3)) + x.diff(dim=3).square().mean((1, 2, 3))
-        reach = ((weight - 2e-3) / sharp * (1 - floor / passed)).mean((1, 2, 3))
+        reach = (wiener / sharp * (1 - floor / passed)).mean((1, 2, 3))
         doubt = (harm.detach() * texture / 0.01 / reach + 1e-7).log() / 2
         x = _moved(x, _aligned(true, kernel_gains(before, GRID), weight)[1])
         inner = (..., slice(4, -4), slice(4, -4))
