@@ -37,6 +37,12 @@ SUITED = {  # the others are for 256 px only
 NOTEBOOK = Path("notebooks/00_restore.ipynb")  # timed from a checkout's root
 TRAINING_STEPS = 6
 
+# A child's peak memory starts at its parent's, so a small process stands between them.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _LIBRARY = """
 import sys, time
 from cldps_lib import restore
@@ -71,15 +77,13 @@ def shaken_photo(shape: tuple[int, int], path: Path) -> None:
 def _measure(arguments: Sequence[object], scratch: Path) -> tuple[float, float]:
     """Seconds, as a script prints them or else from start to exit, and peak memory in GiB."""
     start, environment = time.perf_counter(), os.environ | {"CLDPS_OUTPUT": str(scratch)}
-    with (scratch / "out").open("w+") as out, (scratch / "log").open("w+") as log:
-        command = [sys.executable, *map(str, arguments)]
-        child = subprocess.Popen(command, stdout=out, stderr=log, env=environment)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-    spent = time.perf_counter() - start
-    if child.returncode:
-        raise InputError(f"A timed run failed:\n{(scratch / 'log').read_text()[-2000:]}")
-    spent = float((scratch / "out").read_text()) if arguments[0] == "-c" else spent
-    return spent, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+    command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    spent, printed = time.perf_counter() - start, run.stdout.split()
+    if run.returncode:
+        raise InputError(f"A timed run failed:\n{run.stderr[-2000:]}")
+    unit = 2**30 if sys.platform == "darwin" else 2**20
+    return float(printed[-2]) if arguments[0] == "-c" else spent, int(printed[-1]) / unit
 
 
 def _jobs(
@@ -101,7 +105,7 @@ def _jobs(
             )
     if "256px" in sizes:
         yield "command, --help", "256px", ["-m", "cldps_lib", "--help"]
-        for recipe in RECIPES.keys() - {"voice"}:
+        for recipe in sorted(RECIPES.keys() - {"voice"}):
             arguments = ["-c", _TRAINING, recipe, scratch / "out.safetensors", TRAINING_STEPS]
             yield f"training step, {recipe}", "256px", arguments
 
