@@ -16,7 +16,7 @@ from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, atomic
+from cldps_lib.images.files import PathLike, atomic
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent / "weights"

@@ -53,8 +53,8 @@ def restore(
     overwrite: Overwrite = False,
 ) -> None:
     """Sharpen a blurred picture, or each one in a folder."""
-    from cldps_lib.batch import run_batch
-    from cldps_lib.images import SUFFIXES, check_holds, open_picture
+    from cldps_lib.images.folders import run_batch
+    from cldps_lib.images.pictures import SUFFIXES, check_holds, open_picture
     from cldps_lib.methods import configure
 
     solver = configure(method, preset, **_parse(settings))
@@ -85,7 +85,7 @@ def dereverberate(
     """Take the room out of a recorded voice, or each one in a folder."""
     from cldps_lib.audio.methods import METHODS
     from cldps_lib.audio.recordings import SUFFIXES
-    from cldps_lib.batch import run_batch
+    from cldps_lib.images.folders import run_batch
 
     check_choice("method", method, METHODS)
     solver = with_settings(METHODS[method], _parse(settings))

@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, describe, hold_out
-from cldps_lib.images import find_pictures, open_picture, to_tensor
+from cldps_lib.images.files import PathLike, describe, hold_out
+from cldps_lib.images.pictures import find_pictures, open_picture, to_tensor
 
 
 def split(folder: PathLike) -> tuple[list[Path], list[Path]]:

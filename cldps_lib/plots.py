@@ -14,8 +14,8 @@ from cldps_lib.checkpoints import Network
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.sweep import restored_picture
 from cldps_lib.evaluation.tables import CASE
-from cldps_lib.files import PathLike
-from cldps_lib.images import to_pixels
+from cldps_lib.images.files import PathLike
+from cldps_lib.images.pictures import to_pixels
 
 Panel = Tensor | np.ndarray
 """A picture in [0, 1], or a two-dimensional tensor such as a kernel, drawn on its own scale."""

@@ -7,7 +7,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from cldps_lib.images import Pixels
+from cldps_lib.images.pictures import Pixels
 
 SIDE = 900  # px, at most
 

@@ -18,7 +18,7 @@ from cldps_lib.contrastive.tasks import DENSE_LOSSES, Contrast, Losses, Readout
 from cldps_lib.diffusion.kernel_prior import KernelDenoising, KernelPrior
 from cldps_lib.diffusion.prior import Denoising, Prior
 from cldps_lib.errors import check_choice, check_settings
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.methods.blurfit.detecting import Detecting
 from cldps_lib.methods.blurfit.detector import Detector
 from cldps_lib.methods.blurfit.tracer import Tracer

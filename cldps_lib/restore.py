@@ -9,8 +9,8 @@ from cldps_lib import previews
 from cldps_lib.devices import pick_device
 from cldps_lib.diffusion.loading import PriorLike, load_prior
 from cldps_lib.errors import check_choice
-from cldps_lib.files import PathLike
-from cldps_lib.images import (
+from cldps_lib.images.files import PathLike
+from cldps_lib.images.pictures import (
     ImageLike,
     Picture,
     Pixels,

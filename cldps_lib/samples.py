@@ -8,8 +8,8 @@ from pathlib import Path
 import skimage.data
 from torch import Tensor
 
-from cldps_lib.files import PathLike
-from cldps_lib.images import open_picture, square, to_tensor
+from cldps_lib.images.files import PathLike
+from cldps_lib.images.pictures import open_picture, square, to_tensor
 
 FOLDER = Path(skimage.data.__file__).parent
 CLOCK = FOLDER / "clock_motion.png"  # really blurred: the camera moved

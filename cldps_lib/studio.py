@@ -9,7 +9,7 @@ import ipywidgets
 from IPython.display import display
 
 from cldps_lib.errors import DivergenceError, InputError
-from cldps_lib.images import SUFFIXES
+from cldps_lib.images.pictures import SUFFIXES
 from cldps_lib.previews import data_address
 from cldps_lib.restore import restore
 

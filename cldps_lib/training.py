@@ -21,7 +21,7 @@ from cldps_lib import checkpoints
 from cldps_lib.checkpoints import Network
 from cldps_lib.devices import join_group, mixed_precision, pick_device
 from cldps_lib.errors import DivergenceError, InputError, check_choice
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.soap import Soap
 
 OPTIMISERS: dict[str, Any] = {

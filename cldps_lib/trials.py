@@ -4,7 +4,7 @@ from typing import Any
 
 from cldps_lib.diffusion.loading import PriorLike
 from cldps_lib.evaluation.tuning import tune, tuning_cases
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.methods import Method, configure
 from cldps_lib.workbook import Workbook
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from cldps_lib.errors import check_choice
 from cldps_lib.evaluation.identity import digest
-from cldps_lib.files import PathLike, atomic
+from cldps_lib.images.files import PathLike, atomic
 from cldps_lib.photos import Photos
 from cldps_lib.recipes import train_recipe
 from cldps_lib.samples import training_pictures

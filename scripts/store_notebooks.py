@@ -7,7 +7,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from cldps_lib.files import atomic
+from cldps_lib.images.files import atomic
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 

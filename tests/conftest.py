@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from cldps_lib import cli
 from cldps_lib.evaluation import simulate
-from cldps_lib.images import Picture, save_picture, to_pixels
+from cldps_lib.images.pictures import Picture, save_picture, to_pixels
 from cldps_lib.samples import sample_pictures
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)

@@ -10,7 +10,7 @@ from cldps_lib import restore
 from cldps_lib.diffusion.loading import load_prior
 from cldps_lib.evaluation import simulate
 from cldps_lib.evaluation.metrics import aligned_psnr, psnr
-from cldps_lib.images import to_pixels, to_tensor
+from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods.blurfit import method, restoration
 from cldps_lib.methods.blurfit.borders import with_borders
 from cldps_lib.methods.blurfit.fit import VIEWS, Fit, resized

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from cldps_lib import InputError, restore
-from cldps_lib.formats import Style
-from cldps_lib.images import Picture, open_picture, save_picture, to_pixels
+from cldps_lib.images.formats import Style
+from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import disc_kernel
 from cldps_lib.samples import sample_pictures

@@ -13,7 +13,7 @@ from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.evaluation.metrics import aligned_psnr, psnr
 from cldps_lib.evaluation.speed import kernel_problem
 from cldps_lib.evaluation.sweep import Informed
-from cldps_lib.images import to_pixels, to_tensor
+from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import Problem, configure, deconvolution, solve
 from cldps_lib.methods.ddrm import DDRM
 from cldps_lib.methods.dps import DPS

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cldps_lib import checkpoints
 from cldps_lib.diffusion.prior import Prior
-from cldps_lib.images import to_pixels
+from cldps_lib.images.pictures import to_pixels
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import disc_kernel
 from cldps_lib.samples import sample_pictures

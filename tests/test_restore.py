@@ -9,7 +9,7 @@ from cldps_lib import DivergenceError, InputError, restore
 from cldps_lib.diffusion.loading import load_prior
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.evaluation.metrics import psnr
-from cldps_lib.images import to_pixels, to_tensor
+from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import METHODS, Problem, Solution, configure, solve
 from cldps_lib.samples import sample_pictures
 

@@ -18,7 +18,7 @@ from cldps_lib.audio.spectra import HOP, RATE, analyse, power, synthesise
 from cldps_lib.devices import pick_device
 from cldps_lib.diffusion.tiling import even_size, starts
 from cldps_lib.errors import DivergenceError, check_choice, with_settings
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 
 STRETCH, OVERLAP = 20, 1  # seconds: each stretch gets a room of its own
 CEILING = 0.999

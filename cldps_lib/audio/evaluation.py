@@ -18,7 +18,7 @@ from cldps_lib.audio.dereverberation import dereverberate
 from cldps_lib.audio.recordings import find_recordings, open_recording
 from cldps_lib.audio.spectra import HOP, RATE
 from cldps_lib.audio.voices import mono
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 
 COMPARED: dict[str, dict[str, Any]] = {"WPE": {"method": "wpe"}, "GibbsDDRM": {}}
 

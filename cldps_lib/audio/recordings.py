@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from cldps_lib.errors import FileError
-from cldps_lib.files import PathLike, atomic, check_destination, find_files
+from cldps_lib.images.files import PathLike, atomic, check_destination, find_files
 
 SUFFIXES = (".wav", ".flac")
 SoundLike = PathLike | np.ndarray

@@ -12,7 +12,7 @@ from torch import Tensor
 from cldps_lib.audio.recordings import find_recordings, open_recording
 from cldps_lib.audio.spectra import RATE
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, describe, hold_out
+from cldps_lib.images.files import PathLike, describe, hold_out
 
 
 def mono(path: Path) -> np.ndarray:

@@ -9,7 +9,7 @@ from cldps_lib import checkpoints
 from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.encoder import Encoder
 from cldps_lib.contrastive.patches import PatchEncoder
-from cldps_lib.files import PathLike, stamp
+from cldps_lib.images.files import PathLike, stamp
 
 
 def shipped_encoder(blur: str = "auto") -> Path:

@@ -17,7 +17,7 @@ from cldps_lib.contrastive.moco import MoCo
 from cldps_lib.contrastive.patches import PatchEncoder
 from cldps_lib.diffusion.guidance import gradient
 from cldps_lib.diffusion.schedules import alpha_bars
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.operators.canvas import gradient_power, kernel_gains
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import gaussian_kernel, path_kernel

@@ -12,7 +12,7 @@ from cldps_lib.diffusion.prior import Denoiser, Prior
 from cldps_lib.diffusion.published import load_diffusers, load_guided_diffusion
 from cldps_lib.diffusion.tiling import tiled
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, stamp
+from cldps_lib.images.files import PathLike, stamp
 
 PriorLike = PathLike | Denoiser | None
 

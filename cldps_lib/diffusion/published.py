@@ -11,7 +11,7 @@ from cldps_lib.devices import mixed_precision
 from cldps_lib.diffusion.schedules import alpha_bars, sigma_of, to_vp, vp_gain
 from cldps_lib.diffusion.tiling import at_fixed_size
 from cldps_lib.errors import InputError, check_choice
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 
 
 class TimestepPrior(nn.Module):

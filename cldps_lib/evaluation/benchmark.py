@@ -20,7 +20,7 @@ from cldps_lib.evaluation.tables import (
     to_markdown,
     write_table,
 )
-from cldps_lib.files import PathLike, atomic
+from cldps_lib.images.files import PathLike, atomic
 from cldps_lib.methods import Method
 from cldps_lib.methods.ddrm import DDRM
 from cldps_lib.methods.dps import DPS

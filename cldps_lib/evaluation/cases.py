@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from cldps_lib.errors import InputError, check_choice
-from cldps_lib.files import PathLike
-from cldps_lib.images import find_pictures, open_picture, square, to_tensor
+from cldps_lib.images.files import PathLike
+from cldps_lib.images.pictures import find_pictures, open_picture, square, to_tensor
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.protocols import PAPER_FAMILIES, PROTOCOLS

@@ -17,7 +17,7 @@ from cldps_lib.diffusion.loading import load_prior
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.evaluation.cases import Case, simulate
 from cldps_lib.evaluation.metrics import psnr
-from cldps_lib.images import to_pixels
+from cldps_lib.images.pictures import to_pixels
 from cldps_lib.methods.blurfit.fit import Fit
 from cldps_lib.methods.blurfit.solver import posterior_mean
 from cldps_lib.operators.convolution import Convolution

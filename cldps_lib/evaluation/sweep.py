@@ -31,8 +31,8 @@ from cldps_lib.evaluation.metrics import (
     inception_features,
 )
 from cldps_lib.evaluation.tables import write_table
-from cldps_lib.files import PathLike, atomic
-from cldps_lib.images import Picture, open_picture, save_picture, to_pixels, to_tensor
+from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels, to_tensor
 from cldps_lib.methods import Method, Problem, configure, solve
 from cldps_lib.operators.base import Operator
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, atomic
+from cldps_lib.images.files import PathLike, atomic
 
 FORMAT = 1
 CASE = ["dataset", "protocol", "family", "picture"]  # the columns that name a case

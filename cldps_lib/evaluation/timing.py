@@ -19,8 +19,8 @@ from cldps_lib.errors import InputError, check_choice
 from cldps_lib.evaluation.identity import digest, library_version
 from cldps_lib.evaluation.speed import races
 from cldps_lib.evaluation.tables import to_markdown
-from cldps_lib.files import PathLike, atomic
-from cldps_lib.images import Picture, save_picture, to_pixels
+from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images.pictures import Picture, save_picture, to_pixels
 from cldps_lib.methods import METHODS
 from cldps_lib.operators.camera import Exposure
 from cldps_lib.operators.convolution import Convolution

@@ -8,7 +8,7 @@ import numpy as np
 from cldps_lib.diffusion.loading import PriorLike
 from cldps_lib.evaluation.cases import Case, simulate
 from cldps_lib.evaluation.sweep import sweep
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.methods import Method, configure
 from cldps_lib.photos import Photos
 from cldps_lib.samples import training_pictures

@@ -17,7 +17,7 @@ from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import SAMPLERS, Noise
 from cldps_lib.diffusion.schedules import ddpm_levels, karras_levels
 from cldps_lib.errors import InputError, check_choice
-from cldps_lib.files import PathLike
+from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Problem, Solution
 
 

@@ -12,7 +12,7 @@ from cldps_lib.checkpoints import SHIPPED, N
 from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.errors import InputError
-from cldps_lib.files import PathLike, stamp
+from cldps_lib.images.files import PathLike, stamp
 from cldps_lib.methods.base import Finding, Problem, Solution
 from cldps_lib.methods.blurfit.borders import with_borders
 from cldps_lib.methods.blurfit.choices import best_of

@@ -6,7 +6,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from cldps_lib.errors import DivergenceError, FileError, InputError
-from cldps_lib.files import check_destination, find_files
+from cldps_lib.images.files import check_destination, find_files
 
 
 def plan_outputs(

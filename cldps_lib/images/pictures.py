@@ -12,10 +12,10 @@ from PIL import Image
 from skimage.util import img_as_float32
 from torch import Tensor
 
-from cldps_lib import formats
 from cldps_lib.errors import FileError
-from cldps_lib.files import PathLike, atomic, check_destination, find_files
-from cldps_lib.formats import Style
+from cldps_lib.images import formats
+from cldps_lib.images.files import PathLike, atomic, check_destination, find_files
+from cldps_lib.images.formats import Style
 
 Pixels = NDArray[np.float32]
 ImageLike = PathLike | Image.Image | np.ndarray
