@@ -10,13 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save as serialise
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from cldps_lib.errors import InputError
-from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images import files
+from cldps_lib.images.files import PathLike
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent / "weights"
@@ -38,8 +39,8 @@ N = TypeVar("N", bound=Network)
 
 def write(path: PathLike, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
     flat = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    with atomic(path) as partial:
-        partial.write_bytes(serialise(flat, {"cldps": json.dumps({"format": FORMAT, **header})}))
+    metadata = {"cldps": json.dumps({"format": FORMAT, **header})}
+    files.write(path, safetensors.torch.save(flat, metadata))
 
 
 def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -47,9 +48,9 @@ def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if not Path(path).is_file():
         raise InputError(f"There is no checkpoint at {path}. Check the path.")
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["cldps"])
-            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+        data = Path(path).read_bytes()  # safetensors itself opens only names in UTF-8
+        tensors, length = safetensors.torch.load(data), int.from_bytes(data[:8], "little")
+        header = json.loads(json.loads(data[8 : 8 + length])["__metadata__"]["cldps"])
         newer = header["format"] > FORMAT
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(

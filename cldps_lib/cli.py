@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import cldps_lib
-from cldps_lib.errors import DivergenceError, InputError, check_choice, missing_extra, with_settings
+from cldps_lib.errors import DivergenceError, InputError, missing_extra
 
 app = typer.Typer(
     help="Blind restoration with diffusion priors.",
@@ -34,8 +34,9 @@ def _parse(settings: list[str] | None) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for setting in settings or []:
         name, _, parsed[name] = setting.partition("=")
-        with suppress(json.JSONDecodeError):  # then it is a word or a path
-            parsed[name] = json.loads(parsed[name])
+        if parsed[name].startswith(("[", "null")):  # other text takes the setting's declared type
+            with suppress(json.JSONDecodeError):
+                parsed[name] = json.loads(parsed[name])
     return parsed
 
 
@@ -53,20 +54,24 @@ def restore(
     overwrite: Overwrite = False,
 ) -> None:
     """Sharpen a blurred picture, or each one in a folder."""
-    from cldps_lib.images.folders import run_batch
-    from cldps_lib.images.pictures import SUFFIXES, check_holds, open_picture
+    from cldps_lib.devices import pick_device
+    from cldps_lib.diffusion.loading import load_prior
+    from cldps_lib.images import folders
+    from cldps_lib.images.encoding import check_holds
+    from cldps_lib.images.identity import digest, library_version
+    from cldps_lib.images.pictures import SUFFIXES, open_picture
     from cldps_lib.methods import configure
 
-    solver = configure(method, preset, **_parse(settings))
+    solver, where = configure(method, preset, **_parse(settings)), pick_device(device)
 
-    def work(path: Path, target: Path) -> str:
+    def work(path: Path, target: Path) -> tuple[bytes, str]:
         picture = open_picture(path)
-        check_holds(target, picture)
+        check_holds(target, picture.pixels, picture.metadata)
         result = cldps_lib.restore(picture, solver, blur, prior, seed, device=device, progress=True)
-        result.save(target, overwrite)
-        return result.note
+        return result.encode(target), result.note
 
-    run_batch(work, source, output, SUFFIXES, overwrite)
+    origin = digest([library_version(), solver, blur, load_prior(prior, where), seed, where.type])
+    folders.run(work, origin, source, output, SUFFIXES, overwrite)
 
 
 @app.command()
@@ -83,21 +88,22 @@ def dereverberate(
     overwrite: Overwrite = False,
 ) -> None:
     """Take the room out of a recorded voice, or each one in a folder."""
-    from cldps_lib.audio.methods import METHODS
+    from cldps_lib.audio.methods import configure
     from cldps_lib.audio.recordings import SUFFIXES
-    from cldps_lib.images.folders import run_batch
+    from cldps_lib.devices import pick_device
+    from cldps_lib.images import folders
+    from cldps_lib.images.identity import digest, library_version
 
-    check_choice("method", method, METHODS)
-    solver = with_settings(METHODS[method], _parse(settings))
+    solver = configure(method, **_parse(settings))
 
-    def work(path: Path, target: Path) -> str:
+    def work(path: Path, target: Path) -> tuple[bytes, str]:
         result = cldps_lib.dereverberate(
             path, None, solver, prior, seed, device=device, progress=True
         )
-        result.save(target, overwrite)
-        return ""
+        return result.encode(target), result.note
 
-    run_batch(work, source, output, SUFFIXES, overwrite)
+    origin = digest([library_version(), solver, prior, seed, pick_device(device).type])
+    folders.run(work, origin, source, output, SUFFIXES, overwrite)
 
 
 @app.command()
@@ -115,7 +121,10 @@ def train(
     """Train a network until the steps or the minutes run out. Under torchrun, on every process."""
     from cldps_lib.recipes import train_recipe
 
-    train_recipe(recipe, folder, output, steps, minutes, device=device, **_parse(settings))
+    options: dict[str, Any] = {"steps": steps, "minutes": minutes, "device": device} | _parse(
+        settings
+    )
+    train_recipe(recipe, folder, output, **options)
 
 
 @app.command()
@@ -193,6 +202,7 @@ def speed(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (InputError, DivergenceError, OSError) as error:

@@ -38,7 +38,7 @@ def test_a_folder_survives_bad_files_and_resumes(command, photos, tmp_path, caps
     (out / "cat.png").unlink()
     assert command("restore", tmp_path, "-o", out) == 0
     assert "Restored 1 into" in capsys.readouterr().out.splitlines()[-1]
-    assert sorted(path.relative_to(out).as_posix() for path in out.rglob("*.*")) == [
+    assert sorted(path.relative_to(out).as_posix() for path in out.rglob("*.png")) == [
         "cat.png",
         "sub/cat.png",
     ]
