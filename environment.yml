@@ -6,9 +6,12 @@ channels:
 dependencies:
   - python=3.12
   - make
+  - filelock>=3.16
   - imagecodecs>=2024.9
   - numpy>=2.0
-  - pillow>=11.0
+  - pillow>=11.3
+  - pillow-heif>=1.0
+  - pydantic>=2.9
   - safetensors>=0.4
   - scikit-image>=0.24
   - scipy>=1.13
@@ -30,4 +33,5 @@ dependencies:
   - pip:
       - deepinv>=0.5,<0.6
       - lpips>=0.1.4
+      - simplejpeg>=1.8
       - --editable .

@@ -14,12 +14,14 @@ from cldps_lib.images.pictures import (
     ImageLike,
     Picture,
     Pixels,
+    encode_picture,
     open_picture,
     save_picture,
     to_pixels,
     to_tensor,
 )
 from cldps_lib.methods import Method, Problem, configure, solve
+from cldps_lib.methods.settings import checked
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.protocols import FAMILIES
 
@@ -49,6 +51,10 @@ class Result:
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the picture in the input's style. `overwrite` replaces any file but the input."""
         save_picture(replace(self.blurred, pixels=self.image), path, overwrite)
+
+    def encode(self, path: PathLike) -> bytes:
+        """The file that `save` would write."""
+        return encode_picture(replace(self.blurred, pixels=self.image), path)
 
     def _repr_html_(self) -> str:
         found = f"Blur: {self.family}. Noise: {self.noise:.3f}. " if self.family else ""
@@ -88,7 +94,7 @@ def restore(
     solver, where = configure(method, preset, **settings), pick_device(device)
     check_choice("blur family", blur, ("auto", *FAMILIES))
     picture = image if isinstance(image, Picture) else open_picture(image)
-    y = to_tensor(picture.pixels).to(where)
+    seed, y = checked(restore, {"seed": seed})["seed"], to_tensor(picture.pixels).to(where)
     solution = solve(solver, Problem(y, load_prior(prior, where), [seed], blur, progress=progress))
     operator = solution.operators[0] if solution.operators else None
     result = Result(to_pixels(solution.x, picture.pixels), operator, picture)

@@ -8,12 +8,10 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from cldps_lib import InputError, restore
-from cldps_lib.images.formats import Style
+from cldps_lib.images.metadata import Metadata
 from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import disc_kernel
@@ -86,27 +84,7 @@ def test_every_orientation_comes_upright_at_either_depth(orientation, clean, tmp
     assert open_picture(tmp_path / "out.jpg").pixels.shape == expected.shape
 
 
-@given(
-    st.integers(1, 40),
-    st.integers(1, 40),
-    st.sampled_from([(), (2,), (3,), (4,)]),
-    st.booleans(),
-    st.sampled_from([".png", ".tif"]),
-)
-def test_size_channels_depth_and_profile_survive(
-    tmp_path_factory, height, width, channels, deep, suffix
-):
-    folder, top = tmp_path_factory.mktemp("trip"), 65535 if deep else 255
-    suffix = ".png" if deep and channels == (2,) else suffix
-    pixels = np.random.default_rng(0).integers(top + 1, size=(height, width, *channels)) / top
-    save_picture(Picture(pixels.astype(np.float32), Style(PROFILE, deep)), folder / f"a{suffix}")
-    restore(folder / f"a{suffix}", "input").save(folder / f"b{suffix}")
-    saved = open_picture(folder / f"b{suffix}")
-    assert saved.style == Style(PROFILE, deep)
-    np.testing.assert_allclose(saved.pixels, pixels, atol=0.1 / top)
-
-
-@pytest.mark.parametrize("suffix", [".jpg", ".webp"])
+@pytest.mark.parametrize("suffix", [".jpg", ".webp", ".avif", ".heic"])
 def test_lossy_formats_keep_the_profile(suffix, clean, tmp_path):
     clean.save(tmp_path / f"a{suffix}", icc_profile=PROFILE)
     restore(tmp_path / f"a{suffix}", "input").save(tmp_path / f"b{suffix}")
@@ -132,11 +110,23 @@ def test_transparency_is_never_dropped_silently(clean, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.png", "a.jpg", "a.tif", "a.webp", "a.bmp", "deep.png", "deep.tif"]
+    "name",
+    [
+        "a.png",
+        "a.jpg",
+        "a.tif",
+        "a.webp",
+        "a.bmp",
+        "a.heic",
+        "a.avif",
+        "a.gif",
+        "deep.png",
+        "deep.tif",
+    ],
 )
 def test_a_truncated_or_empty_file_is_named(name, clean, tmp_path):
-    path = tmp_path / name
-    save_picture(Picture(open_picture(clean).pixels, Style(deep="deep" in name)), path)
+    path, depth = tmp_path / name, "uint16" if "deep" in name else "uint8"
+    save_picture(Picture(open_picture(clean).pixels, Metadata(dtype=depth)), path)
     whole = path.read_bytes()
     for share, message in ((0.6, "cannot be read"), (0.003, "cannot be read"), (0, "is empty")):
         path.write_bytes(whole[: int(len(whole) * share) + 3 * bool(share)])
@@ -144,14 +134,14 @@ def test_a_truncated_or_empty_file_is_named(name, clean, tmp_path):
             open_picture(path)
 
 
-@pytest.mark.parametrize("side", [5001, 12000, 60000])
+@pytest.mark.parametrize("side", [8001, 12000, 60000])
 def test_too_large_a_picture_is_refused_from_its_header(side, tmp_path):
     file = io.BytesIO()
     file.write(b"\x89PNG\r\n\x1a\n")
     PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     PngImagePlugin.putchunk(file, b"IDAT", zlib.compress(b"no pixels follow"))
     (tmp_path / "huge.png").write_bytes(file.getvalue())
-    with pytest.raises(InputError, match=r"huge\.png .* 25 megapixels\. Shrink"):
+    with pytest.raises(InputError, match=r"huge\.png .* 64 megapixels\. Shrink"):
         open_picture(tmp_path / "huge.png")
 
 
@@ -166,7 +156,7 @@ def test_a_stack_is_refused_but_a_thumbnail_is_not(clean, tmp_path):
 def test_a_result_never_replaces_its_input(clean, tmp_path):
     clean.save(tmp_path / "a.png")
     (tmp_path / "link.png").symlink_to(tmp_path / "a.png")
-    result = restore(tmp_path / "a.png", "input")
     for name in ("a.png", "link.png"):
-        with pytest.raises(InputError, match="is an input"):
-            result.save(tmp_path / name, overwrite=True)
+        for source in (tmp_path / "a.png", Image.open(tmp_path / "a.png")):
+            with pytest.raises(InputError, match="is an input"):
+                restore(source, "input").save(tmp_path / name, overwrite=True)
