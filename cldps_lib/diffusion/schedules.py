@@ -29,14 +29,10 @@ def to_vp(x: Tensor, sigma: float | Tensor) -> Tensor:
     return (2 * x - 1) * vp_gain(sigma)
 
 
-def _check(steps: int, most: int = 10**6) -> None:
-    if not 1 <= steps <= most:
-        raise InputError(f"The number of steps must be from 1 to {most}, not {steps}.")
-
-
 def ddpm_levels(steps: int = 1000) -> list[float]:
     """DDPM's schedule at `steps` evenly spaced timesteps from the last, and then 0."""
-    _check(steps, 1000)
+    if steps > 1000:
+        raise InputError(f"DDPM's schedule has at most 1000 steps, not {steps}.")
     timesteps = torch.linspace(999, 0, steps).round().long()
     return [*sigma_of(alpha_bars())[timesteps].tolist(), 0.0]
 
@@ -45,6 +41,5 @@ def karras_levels(
     steps: int, high: float = 78.7, low: float = 0.005, rho: float = 7
 ) -> list[float]:
     """`steps` levels evenly spaced in σ^(1/ρ), and then 0. The default range is DDPM's."""
-    _check(steps)
     roots = torch.linspace(high ** (1 / rho), low ** (1 / rho), steps, dtype=torch.float64)
     return [*(roots**rho).tolist(), 0.0]

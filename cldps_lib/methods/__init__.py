@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from cldps_lib.errors import DivergenceError, check_choice, with_settings
+from cldps_lib.errors import DivergenceError, FileError, check_choice
 from cldps_lib.methods import cldps, gibbsddrm, pan, selfdeblur
 from cldps_lib.methods.base import Method, Problem, Solution
 from cldps_lib.methods.blinddps import BlindDPS
 from cldps_lib.methods.blurfit.method import BlurFit
 from cldps_lib.methods.fastem import FastEM
+from cldps_lib.methods.settings import Settings, with_settings
 from cldps_lib.methods.trivial import Denoised, Unchanged
 
 __all__ = ["METHODS", "Method", "Problem", "Solution", "configure", "solve"]
@@ -28,6 +29,8 @@ METHODS: dict[str, dict[str, Method]] = {
 }
 """Each method's presets."""
 
+WHOLE_PIXELS = 25_000_000  # the most for methods that hold the whole picture many times over
+
 
 def configure(method: str | Method, preset: str = "default", **settings: Any) -> Method:
     """A method by name and preset, or as given, with some of its settings changed."""
@@ -40,6 +43,12 @@ def configure(method: str | Method, preset: str = "default", **settings: Any) ->
 
 def solve(method: Method, problem: Problem) -> Solution:
     """Run a method without autograd, and clamp its result."""
+    whole = isinstance(method, Settings) and not isinstance(method, BlurFit)
+    if whole and problem.y[0, 0].numel() > WHOLE_PIXELS:
+        raise FileError(
+            f"{type(method).__name__} takes at most {WHOLE_PIXELS // 10**6} megapixels. "
+            "Shrink the picture, or use blurfit."
+        )
     with torch.no_grad():
         solution = method(problem)
     if not solution.x.isfinite().all():

@@ -8,7 +8,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cldps_lib.diffusion.prior import Denoiser
-from cldps_lib.errors import InputError
 from cldps_lib.operators.base import Operator
 
 
@@ -63,6 +62,4 @@ Method = Callable[[Problem], Solution]
 
 def kernel_size(most: int, y: Tensor) -> int:
     """The side of the kernel to estimate: `most`, unless that is over half of the picture."""
-    if most < 1:
-        raise InputError(f"A kernel's size is at least 1, not {most}.")
     return min(most, min(y.shape[-2:]) // 2 | 1)

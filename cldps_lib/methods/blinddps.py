@@ -5,6 +5,7 @@ Chung et al., "Parallel Diffusion Models of Operator and Image for Blind Inverse
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import torch
 
@@ -15,20 +16,29 @@ from cldps_lib.diffusion.schedules import karras_levels
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.dps import misfit
 from cldps_lib.methods.first_kernel import first_kernel
+from cldps_lib.methods.settings import (
+    Count,
+    Level,
+    NoiseRange,
+    Settings,
+    Share,
+    Steps,
+    Weight,
+)
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernel_fit import unit_sum
 
 
 @dataclass(frozen=True)
-class BlindDPS:
-    steps: int = 24
-    noise_range: tuple[float, float] = (0.3, 0.03)
-    kernel_noise: float = 0.5  # the kernel's noise levels, as a multiple of the picture's
-    strength: float = 28.0
-    kernel_strength: float = 0.2
-    sparsity: float = 0.05  # taps below this share of the peak are dropped
-    size: int = 61
-    start: str = "l0"  # or "wide"
+class BlindDPS(Settings):
+    steps: Steps = 24
+    noise_range: NoiseRange = (0.3, 0.03)
+    kernel_noise: Level = 0.5  # the kernel's noise levels, as a multiple of the picture's
+    strength: Weight = 28.0
+    kernel_strength: Weight = 0.2
+    sparsity: Share = 0.05  # taps below this share of the peak are dropped
+    size: Count = 61
+    start: Literal["l0", "wide"] = "l0"
 
     def __call__(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)

@@ -6,40 +6,44 @@ Posterior Sampling", Algorithms 1 and 2 and appendix E.
 
 import math
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
+from pydantic import Field
 from torch import Tensor
 
 from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.encoder import DICTIONARY, Encoder, log_softmax, similarity
 from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
-from cldps_lib.diffusion.guidance import POINTS, Weight, cosine_weight, guided, step_weight
+from cldps_lib.diffusion.guidance import Weight, cosine_weight, guided, step_weight
 from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import SAMPLERS, Noise
 from cldps_lib.diffusion.schedules import ddpm_levels, karras_levels
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.settings import (
+    NoiseRange,
+    Positive,
+    Settings,
+    Steps,
+)
 
 
 @dataclass(frozen=True)
-class CLDPS:
+class CLDPS(Settings):
     """The defaults suit the shipped dense encoder; `PAPER` holds the printed algorithm."""
 
     encoder: PathLike | Encoder | None = "shipped"  # a checkpoint file, or an encoder
     sampler: str = "ddpm"  # or "dpmpp"
-    steps: int = 4
-    noise_range: tuple[float, float] | None = (1.0, 0.012)  # None: all of DDPM's schedule
-    strength: float = 2000.0  # η or λ; for a dense encoder, how much more to trust y than it learnt
-    point: str | None = None  # where the gradient is taken; None: where the encoder was trained
-    dictionary: int = 0  # the number of negatives; 0 is numerator-only guidance
+    steps: Steps = 4
+    noise_range: NoiseRange | None = (1.0, 0.012)  # None: all of DDPM's schedule
+    strength: Positive = 2000.0  # η or λ; for a dense encoder, a factor on its trust in y
+    point: Literal["state", "estimate", "through"] | None = None  # None: the encoder's own
+    dictionary: Annotated[int, Field(ge=0, le=DICTIONARY)] = 0  # negatives; 0 is numerator-only
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("sampler", self.sampler, SAMPLERS)
-        check_choice("guidance point", self.point or POINTS[0], POINTS)
-        if not 0 <= self.dictionary <= DICTIONARY:
-            raise InputError(f"dictionary must be from 0 to {DICTIONARY}, not {self.dictionary}.")
-        if not self.strength > 0:
-            raise InputError(f"strength must be above 0, not {self.strength}.")
 
     def levels(self) -> list[float]:
         if self.noise_range is not None:

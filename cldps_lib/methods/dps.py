@@ -11,6 +11,12 @@ from cldps_lib.diffusion.guidance import guided, step_weight
 from cldps_lib.diffusion.samplers import Noise, ddpm
 from cldps_lib.diffusion.schedules import karras_levels
 from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.settings import (
+    NoiseRange,
+    Settings,
+    Steps,
+    Weight,
+)
 from cldps_lib.operators.base import Operator
 
 
@@ -23,11 +29,11 @@ def misfit(y: Tensor, blurred: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class DPS:
+class DPS(Settings):
     operator: Operator
-    steps: int = 30
-    noise_range: tuple[float, float] = (0.3, 0.02)
-    strength: float = 28.0  # ζ
+    steps: Steps = 30
+    noise_range: NoiseRange = (0.3, 0.02)
+    strength: Weight = 28.0  # ζ
 
     def __call__(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)

@@ -5,6 +5,7 @@ to Deconvolution", with one particle.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -17,21 +18,31 @@ from cldps_lib.diffusion.schedules import karras_levels
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.first_kernel import first_kernel
 from cldps_lib.methods.noise import noise_levels
+from cldps_lib.methods.settings import (
+    Count,
+    Factor,
+    Level,
+    Natural,
+    NoiseRange,
+    Positive,
+    Settings,
+    Steps,
+)
 from cldps_lib.operators.canvas import Canvas, central_lags, kernel_gains
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernel_fit import centred, unit_sum
 
 
 @dataclass(frozen=True)
-class FastEM:
-    steps: int = 12
-    noise_range: tuple[float, float] = (0.25, 0.04)
-    size: int = 61
-    start: str = "l0"  # or "wide"
-    splits: int = 2  # half-quadratic rounds in an M step
-    coupling: float = 0.05  # β, of the kernel to its denoised self
-    kernel_noise: float = 0.05  # the level that the kernel denoiser is told
-    doubt: float = 0.3  # the estimate's error, as a multiple of σ, that the M step allows for
+class FastEM(Settings):
+    steps: Steps = 12
+    noise_range: NoiseRange = (0.25, 0.04)
+    size: Count = 61
+    start: Literal["l0", "wide"] = "l0"
+    splits: Natural = 2  # half-quadratic rounds in an M step
+    coupling: Positive = 0.05  # β, of the kernel to its denoised self
+    kernel_noise: Level = 0.05  # the level that the kernel denoiser is told
+    doubt: Factor = 0.3  # the estimate's error, as a multiple of σ, that the M step allows for
 
     def _maximise(self, canvas: Canvas, estimate: Tensor, kernel: Tensor, sigma: float) -> Tensor:
         """The M step: alternate the closed-form fit with the kernel denoiser (plug and play)."""

@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.errors import check_choice
 from cldps_lib.methods.base import Problem, kernel_size
 from cldps_lib.methods.noise import noise_levels
 from cldps_lib.methods.pan import PanL0
@@ -63,7 +62,6 @@ def _likeliest(problem: Problem, n: int) -> Tensor:
 
 def first_kernel(problem: Problem, start: str, size: int) -> Tensor:
     """Kernels (B, n, n), n ≤ size: from "l0", or GibbsDDRM's "wide" blob, exp(−r / 10)."""
-    check_choice("start", start, ("l0", "wide"))
     n = kernel_size(size, problem.y)
     if start == "l0":
         return _likeliest(problem, n)

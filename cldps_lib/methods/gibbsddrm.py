@@ -5,41 +5,48 @@ with Denoising Diffusion Restoration". The sampler itself is in `diffusion.ddrm`
 """
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
+from pydantic import Field
 from torch import Tensor
 
 from cldps_lib.diffusion.ddrm import Etas, gibbs
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.diffusion.schedules import alpha_bars, karras_levels, sigma_of
-from cldps_lib.errors import InputError
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.deconvolution import Deconvolution, KernelWalk
 from cldps_lib.methods.first_kernel import first_kernel
 from cldps_lib.methods.noise import noise_levels
+from cldps_lib.methods.settings import (
+    Count,
+    Level,
+    Natural,
+    NoiseRange,
+    Settings,
+    Share,
+    Steps,
+    Weight,
+)
 from cldps_lib.operators.convolution import Convolution
 
 
 @dataclass(frozen=True)
-class GibbsDDRM:
+class GibbsDDRM(Settings):
     """The defaults suit the shipped prior; `OFFICIAL` holds the authors' settings."""
 
-    steps: int = 10
-    noise_range: tuple[float, float] | None = (0.25, 0.04)  # None: DDPM's, evenly in t
-    cycles: int = 1  # N
-    rounds: int = 1  # M_t; 0 is the naive blocked sampler, which needs several cycles
-    rounds_range: tuple[float, float] = (0.0, 100.0)  # the noise levels that have rounds
-    langevin_steps: int = 200
-    sparsity: float = 2e4  # γ
-    shading: float = 0.05  # see KernelWalk
-    size: int = 61  # of the kernel, at most
-    start: str = "l0"  # or "wide": see first_kernel
-    floor: float = 0.0  # gains below this count as 0
-    doubt: float = 1.4  # multiplies the estimated noise level
-    etas: tuple[float, float, float] = (1.0, 0.75, 1.0)  # see Etas
-
-    def __post_init__(self) -> None:
-        if not (1 <= self.steps <= 1000 and self.cycles >= 1 and self.doubt > 0):
-            raise InputError("GibbsDDRM needs 1 to 1000 steps, a cycle or more, and doubt above 0.")
+    steps: Annotated[int, Field(ge=1, le=1000)] = 10
+    noise_range: NoiseRange | None = (0.25, 0.04)  # None: DDPM's, evenly in t
+    cycles: Steps = 1  # N
+    rounds: Natural = 1  # M_t; 0 is the naive blocked sampler, which needs several cycles
+    rounds_range: tuple[Weight, Weight] = (0.0, 100.0)  # the noise levels that have rounds
+    langevin_steps: Steps = 200
+    sparsity: Weight = 2e4  # γ
+    shading: Share = 0.05  # see KernelWalk
+    size: Count = 61  # of the kernel, at most
+    start: Literal["l0", "wide"] = "l0"  # see first_kernel
+    floor: Share = 0.0  # gains below this count as 0
+    doubt: Level = 1.4  # multiplies the estimated noise level
+    etas: tuple[Share, Share, Share] = (1.0, 0.75, 1.0)  # see Etas
 
     def levels(self) -> list[float]:
         if self.noise_range is not None:

@@ -8,14 +8,23 @@ result is a total-variation deconvolution with that kernel.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from scipy.ndimage import label, sum_labels
 from torch import Tensor
 
 from cldps_lib.methods.base import Problem, Solution, kernel_size
+from cldps_lib.methods.settings import (
+    Count,
+    Rate,
+    Settings,
+    Steps,
+    Weight,
+)
 from cldps_lib.operators.canvas import Canvas, gradient_power, kernel_gains
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernel_fit import KernelFit, centred, unit_sum
@@ -65,14 +74,14 @@ def _pruned(kernel: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class PanL0:
-    size: int = 61  # of the kernel, at most
-    edge_cost: tuple[float, float] = (2e-2, 4e-3)  # λ_grad, at the coarsest scale and the finest
-    dark_cost: float = 0.0  # λ_pixel, as a multiple of λ_grad
-    alternations: tuple[int, int] = (20, 3)  # likewise
-    ridge: float = 2.0
+class PanL0(Settings):
+    size: Count = 61  # of the kernel, at most
+    edge_cost: tuple[Rate, Rate] = (2e-2, 4e-3)  # λ_grad, at the coarsest scale and the finest
+    dark_cost: Weight = 0.0  # λ_pixel, as a multiple of λ_grad
+    alternations: tuple[Steps, Steps] = (20, 3)  # likewise
+    ridge: Weight = 2.0
     even: bool = False  # caps the taps at their typical size, against the pull towards no blur
-    smoothing: float = 4e-3  # λ_tv of the final deconvolution
+    smoothing: Annotated[float, Field(gt=0, le=1)] = 4e-3  # λ_tv of the final deconvolution
 
     def _cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
         def keep_strong(edges: Tensor, coupling: float) -> Tensor:

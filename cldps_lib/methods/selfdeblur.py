@@ -13,6 +13,15 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from cldps_lib.methods.base import Problem, Solution, kernel_size
+from cldps_lib.methods.settings import (
+    Count,
+    Natural,
+    Rate,
+    Settings,
+    Share,
+    Steps,
+    Unbounded,
+)
 from cldps_lib.networks import UNet
 from cldps_lib.operators.convolution import Convolution, convolve_valid
 from cldps_lib.operators.kernel_fit import centroid
@@ -20,14 +29,14 @@ from cldps_lib.operators.kernels import gaussian_kernel
 
 
 @dataclass(frozen=True)
-class SelfDeblur:
-    iterations: int = 250
-    squared_for: int = 500  # iterations of squared error, after which the loss is 1 − SSIM
-    lr: float = 1e-3
-    kernel_lr: float = 1e-3
-    smoothing: float = 4e-3  # the weight of the picture's total variation
-    size: int = 45
-    first_width: float = 3.5  # px; the kernel starts as this Gaussian, and at infinity, flat
+class SelfDeblur(Settings):
+    iterations: Steps = 250
+    squared_for: Natural = 500  # iterations of squared error, after which the loss is 1 − SSIM
+    lr: Rate = 1e-3
+    kernel_lr: Rate = 1e-3
+    smoothing: Share = 4e-3  # the weight of the picture's total variation
+    size: Count = 45
+    first_width: Unbounded = 3.5  # px; the kernel starts as this Gaussian, and at infinity, flat
 
     def _loss(self, iteration: int, blurred: Tensor, y: Tensor) -> Tensor:
         if iteration < self.squared_for:

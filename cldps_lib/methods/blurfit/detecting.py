@@ -74,7 +74,7 @@ class Detecting(Task):
     def __init__(self, detector: Detector, photos: Photos, batch: int = 16, reuse: int = 5) -> None:
         super().__init__()
         self.network, self.batch, self.reuse = detector, batch, reuse
-        self.settings = {"task": "detecting", "data": photos.describe(), "batch": batch}
+        self.settings = {"task": "detecting", **photos.settings, "batch": batch}
         self.settings["reuse"] = reuse
         seed = len(detector.history)
         self.example = lru_cache(2 * self.WINDOW)(

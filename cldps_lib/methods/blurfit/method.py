@@ -11,7 +11,6 @@ from cldps_lib import checkpoints
 from cldps_lib.checkpoints import SHIPPED, N
 from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import Noise
-from cldps_lib.errors import InputError
 from cldps_lib.images.files import PathLike, stamp
 from cldps_lib.methods.base import Finding, Problem, Solution
 from cldps_lib.methods.blurfit.borders import with_borders
@@ -31,6 +30,12 @@ from cldps_lib.methods.blurfit.survey import SWEEPS, Survey, survey, telling_pie
 from cldps_lib.methods.blurfit.sweep_search import refine_sweep, sweep_fits
 from cldps_lib.methods.blurfit.tracer import Tracer
 from cldps_lib.methods.noise import least_noise, photo_noise, processed
+from cldps_lib.methods.settings import (
+    Factor,
+    Natural,
+    Settings,
+    Steps,
+)
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.camera import Exposure
 from cldps_lib.operators.convolution import Convolution
@@ -81,17 +86,13 @@ def _operator(fit: Fit, shrink: float) -> Operator:
 
 
 @dataclass(frozen=True)
-class BlurFit:
-    steps: int = 12  # calls of the prior in the restoration; pictures above 2 megapixels get fewer
-    rounds: int = 14  # calls of it while blur and picture are refined together
-    caution: float = 1.0  # multiplies the doubt in the blur: more is gentler
-    samples: int = 0  # to draw from the posterior, beside its mean
+class BlurFit(Settings):
+    steps: Steps = 12  # calls of the prior in the restoration; fewer above 2 megapixels
+    rounds: Natural = 14  # calls of it while blur and picture are refined together
+    caution: Factor = 1.0  # multiplies the doubt in the blur: more is gentler
+    samples: Natural = 0  # to draw from the posterior, beside its mean
     detector: PathLike | None = None  # checkpoints, in place of the shipped ones
     tracer: PathLike | None = None
-
-    def __post_init__(self) -> None:
-        if self.steps < 1 or min(self.rounds, self.caution, self.samples) < 0:
-            raise InputError("blurfit needs a step or more, and no setting below 0.")
 
     def survey(self, y: Tensor, blur: str = "auto") -> Survey:
         return survey(load(self.detector, Detector, y.device), y, _allowed(blur))

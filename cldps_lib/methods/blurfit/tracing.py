@@ -88,7 +88,7 @@ class Tracing(Task):
     def __init__(self, tracer: Tracer, photos: Photos, batch: int = 8, fresh: int = 1) -> None:
         super().__init__()
         self.network, self.photos, self.batch, self.fresh = tracer, photos, batch, fresh
-        self.settings = {"task": "tracing", "data": photos.describe(), "batch": batch}
+        self.settings = {"task": "tracing", **photos.settings, "batch": batch}
         self.settings["fresh"] = fresh
         size = max(self.POOL, batch)
         self.register_buffer("pairs", torch.zeros(size, 2, SIDE, SIDE))
