@@ -1,3 +1,5 @@
+import os
+import struct
 import subprocess
 import sys
 import tracemalloc
@@ -6,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import sounds
 import soxr
 import torch
 from hypothesis import given
@@ -152,7 +155,7 @@ def test_bad_files_are_named_and_do_not_stop_a_folder(command, wet, tmp_path):
     (tmp_path / "text.wav").write_text("not sound")
     message = command("dereverberate", tmp_path, "-o", tmp_path / "out")
     assert all(name in message for name in ("hollow.wav", "cut.flac", "cut.wav", "text.wav"))
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.wav"]
+    assert [path.name for path in (tmp_path / "out").glob("*.*[vc]")] == ["good.wav"]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +169,7 @@ def test_bad_files_are_named_and_do_not_stop_a_folder(command, wet, tmp_path):
         ((np.full(99, 30000.0), RATE), {}, "Scale it"),
         ((np.zeros(99, np.uint8), RATE), {}, "has type uint8"),
         ((VOICE,), {"method": "magic"}, "Unknown method"),
-        ((VOICE,), {"steps": 0}, "a step or more"),
+        ((VOICE,), {"steps": 0}, "steps cannot be 0"),
     ],
 )
 def test_bad_input_gets_a_message(arguments, options, message):
@@ -200,3 +203,69 @@ def test_the_voice_is_not_muffled(wet):
         return bands[64:].sum() / bands.sum()
 
     assert treble(dereverberate(wet, RATE, **QUICK).audio) > 0.5 * treble(wet)
+
+
+@pytest.mark.parametrize("seed", [30, 31])
+def test_music_and_singing_are_not_harmed_wet_or_dry(seed, room):
+    sung = [sounds.singing(seed, vibrato=v, legato=legato) for v, legato in ((0.02, 0), (0, 1))]
+    played = [sounds.instrument(seed), sounds.instrument(seed, struck=False), sounds.drums(seed)]
+    for sound in (*played, *sung, *(in_room(voice, room) for voice in sung)):
+        result = dereverberate(sound, RATE, **QUICK)
+        assert np.linalg.norm(result.audio - sound) < 0.1 * np.linalg.norm(sound)
+        assert "left as it was: it " in result.note
+
+
+def test_one_bump_does_not_make_a_wet_voice_pass_for_dry(dry, wet):
+    bumped, after = wet / 8, slice(2 * RATE, None)
+    bumped[8000:9600] += 0.8 * np.sin(np.arange(1600) / 5) * np.exp(-np.arange(1600) / 200)
+    bumped[8000:8400] += np.random.default_rng(0).normal(0, 0.3, 400) * np.linspace(1, 0, 400)
+    result = dereverberate(bumped, RATE)
+    assert result.note == ""
+    assert si_sdr(result.audio[after], dry[after]) > si_sdr(wet[after], dry[after]) + 1.5
+
+
+@pytest.mark.parametrize("peak", [2.1, 12000])
+def test_floats_beyond_full_scale_keep_their_loudness(peak, wet, tmp_path):
+    loud = wet[: 2 * RATE] * 2 * peak
+    soundfile.write(tmp_path / "a.wav", loud, RATE, "FLOAT")
+    result = dereverberate(tmp_path / "a.wav", **QUICK)
+    result.save(tmp_path / "b.wav")
+    assert abs(decibels(soundfile.read(tmp_path / "b.wav")[0], loud)) < 0.1
+    with pytest.raises(InputError, match="Save the recording as WAV"):
+        result.save(tmp_path / "b.flac")
+
+
+def test_the_command_says_why_it_left_a_recording_alone(command, tmp_path, capsys):
+    assert command("dereverberate", VOICE, "-o", tmp_path / "a.wav") == 0
+    assert "left as it was: it sounds dry already" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", ["GSM610", "IMA_ADPCM", "MS_ADPCM", "G721_32", "streamed"])
+def test_compressed_and_streamed_files_are_read(kind, dry, tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.flac" if kind == "streamed" else b"caf\xe9.wav")
+    soundfile.write(bytes(path), dry, RATE, None if kind == "streamed" else kind)
+    if kind == "streamed":  # its header lacks the count of samples, and their checksum
+        path.write_bytes(path.read_bytes()[:22] + bytes(20) + path.read_bytes()[42:])
+    assert si_sdr(mono(path)[: len(dry)], dry) > 10
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".flac"])
+def test_tags_are_kept(suffix, dry, tmp_path):
+    tags = {"title": "Café", "artist": "Me", "date": "2020", "copyright": "(c)"}
+    with soundfile.SoundFile(tmp_path / "a.flac", "w", RATE, 1) as file:
+        for name, text in tags.items():
+            setattr(file, name, text)
+        file.write(dry)
+    dereverberate(tmp_path / "a.flac").save(tmp_path / f"b{suffix}")
+    assert soundfile.SoundFile(tmp_path / f"b{suffix}").copy_metadata().items() >= tags.items()
+
+
+def test_a_cut_rf64_and_too_long_a_recording_are_refused(dry, tmp_path):
+    soundfile.write(tmp_path / "cut.wav", dry, RATE, format="RF64")
+    os.truncate(tmp_path / "cut.wav", 20000)
+    with pytest.raises(InputError, match="cut short"):
+        dereverberate(tmp_path / "cut.wav")
+    data = VOICE.read_bytes()
+    (tmp_path / "long.flac").write_bytes(data[:22] + struct.pack(">I", 4 * 3600 * RATE) + data[26:])
+    with pytest.raises(InputError, match="limit of 3 hours"):
+        dereverberate(tmp_path / "long.flac")

@@ -4,11 +4,13 @@ The spectra have unit mean power.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from nara_wpe.wpe import wpe_v8
+from pydantic import Field
 from torch import Tensor
 
 from cldps_lib.audio.room import Room
@@ -16,35 +18,29 @@ from cldps_lib.audio.spectra import power, to_spectra, to_state
 from cldps_lib.diffusion.ddrm import Etas, gibbs
 from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import Noise
-from cldps_lib.errors import InputError
-
-SHORTEST = 32  # frames: a quarter of a second
+from cldps_lib.errors import check_choice
+from cldps_lib.methods.settings import (
+    Count,
+    Level,
+    Natural,
+    Settings,
+    Share,
+    Steps,
+    with_settings,
+)
 
 Dried = tuple[Tensor, Tensor | None]
 """Dry spectra, and the room's echoes (1, BINS, taps) where a method estimates them."""
 
 
-def sounds_dry(wet: Tensor) -> bool:
-    """Whether loud sounds often die away faster than any room would let them: 24 dB in 0.1 s."""
-    bands = F.avg_pool2d(power(wet)[:, 4:132], (16, 2), (16, 1))[0]
-    usual = bands.mean(1, keepdim=True)
-    levels = 10 * (bands + 1e-3 * usual + 1e-12).log10()
-    falls = (levels[:, :-12] - levels[:, 12:])[bands[:, :-12] > usual]
-    return not len(falls) or falls.quantile(0.9).item() > 24
-
-
 @dataclass(frozen=True)
-class WPE:
+class WPE(Settings):
     """Weighted prediction error, by `nara-wpe`: it removes what earlier frames predict."""
 
-    taps: int = 60
-    delay: int = 2
-    iterations: int = 6
-    context: int = 1  # frames either side over which the voice's power is averaged
-
-    def __post_init__(self) -> None:
-        if min(self.taps, self.delay, self.iterations) < 1 or self.context < 0:
-            raise InputError("WPE needs a tap, a delay and an iteration or more.")
+    taps: Count = 60
+    delay: Count = 2
+    iterations: Steps = 6
+    context: Natural = 1  # frames either side over which the voice's power is averaged
 
     def __call__(self, wet: Tensor, prior: Denoiser, seed: int) -> Dried:
         bins = wet.transpose(0, 1).cpu().numpy().astype(np.complex128)
@@ -64,19 +60,15 @@ def _with_timbre(dry: Tensor, fuller: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class GibbsDDRM:
+class GibbsDDRM(Settings):
     """The voice and the room, sampled together by the sampler that restores pictures."""
 
-    steps: int = 6
-    rounds: int = 1  # M_t
-    langevin_steps: int = 20
-    taps: int = 56  # of the room's filter, 8 ms each
-    doubt: float = 1.1  # the noise level, as a multiple of what the prior finds foreign to a voice
-    etas: tuple[float, float, float] = (1.0, 0.75, 1.0)
-
-    def __post_init__(self) -> None:
-        if min(self.steps, self.langevin_steps) < 1 or self.taps < 3 or self.doubt <= 0:
-            raise InputError("GibbsDDRM needs a step or more, 3 taps or more, and doubt above 0.")
+    steps: Steps = 6
+    rounds: Natural = 1  # M_t
+    langevin_steps: Steps = 20
+    taps: Annotated[int, Field(ge=3, le=1000)] = 56  # of the room's filter, 8 ms each
+    doubt: Level = 1.1  # the noise level, as a multiple of what the prior finds foreign to a voice
+    etas: tuple[Share, Share, Share] = (1.0, 0.75, 1.0)
 
     def __call__(self, wet: Tensor, prior: Denoiser, seed: int) -> Dried:
         foreign = power(to_spectra(prior(to_state(wet), 0.3)) - wet).mean().item()
@@ -91,3 +83,11 @@ class GibbsDDRM:
 
 
 METHODS: dict[str, GibbsDDRM | WPE] = {"gibbsddrm": GibbsDDRM(), "wpe": WPE()}
+
+
+def configure(method: str | GibbsDDRM | WPE, **settings: object) -> GibbsDDRM | WPE:
+    """A method by name, or as given, with some of its settings changed."""
+    if isinstance(method, str):
+        check_choice("method", method, METHODS)
+        method = METHODS[method]
+    return with_settings(method, settings)

@@ -64,7 +64,7 @@ class VoiceDenoising(Task):
     def __init__(self, prior: VoicePrior, voices: Voices, batch: int = 6) -> None:
         super().__init__()
         self.network, self.voices, self.batch = prior, voices, batch
-        self.settings = {"task": "voice denoising", "data": voices.describe(), "batch": batch}
+        self.settings = {"task": "voice denoising", **voices.settings, "batch": batch}
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         samples = (self.FRAMES + self.LEAD - 1) * HOP
