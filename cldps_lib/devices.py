@@ -1,11 +1,14 @@
 """Where the work runs: CPU or GPU, alone or as one of torchrun's processes."""
 
 import os
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from cldps_lib.errors import InputError
+
+T = TypeVar("T")
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -35,6 +38,14 @@ def join_group(device: torch.device) -> tuple[int, int]:
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     return dist.get_rank(), dist.get_world_size()
+
+
+def gathered(value: T) -> list[T]:
+    """Each process's value, in the order of their ranks."""
+    values = [value] * (dist.get_world_size() if dist.is_initialized() else 1)
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
 
 
 def is_first_process() -> bool:

@@ -1,8 +1,6 @@
 """Training pictures: random crops from a folder of photos."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cldps_lib.errors import InputError
-from cldps_lib.images.files import PathLike, describe, hold_out
-from cldps_lib.images.pictures import find_pictures, open_picture, to_tensor
-
-
-def split(folder: PathLike) -> tuple[list[Path], list[Path]]:
-    """A folder's pictures as (training, held out)."""
-    return hold_out(find_pictures(folder))
+from cldps_lib.datasets.corpus import Corpus, Source
+from cldps_lib.images.pictures import SUFFIXES, open_picture, to_tensor
 
 
 def _decode(path: Path) -> Image.Image:
@@ -28,21 +20,9 @@ def _decode(path: Path) -> Image.Image:
     return picture
 
 
-class Photos:
-    """The training share of a folder, or the given files."""
-
-    def __init__(self, source: PathLike | Sequence[Path]) -> None:
-        self.paths = (
-            list(source)
-            if isinstance(source, Sequence) and not isinstance(source, str)
-            else split(source)[0]
-        )
-        if not self.paths:
-            raise InputError("Training needs at least one picture.")
-        self.decode: Callable[[Path], Image.Image] = lru_cache(maxsize=512)(_decode)
-
-    def describe(self) -> str:
-        return describe(self.paths, "pictures")
+class Photos(Corpus[Image.Image]):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source, SUFFIXES, "pictures", _decode)
 
     def crop(
         self, size: int, rng: np.random.Generator, shrink: tuple[float, float] = (1.0, 2.5)

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
+from pydantic import Field
 
 from cldps_lib import checkpoints
 from cldps_lib.checkpoints import N, Network
@@ -15,20 +16,30 @@ from cldps_lib.contrastive.dense import DenseEncoder
 from cldps_lib.contrastive.pairs import Pairs, mix_for
 from cldps_lib.contrastive.patches import PatchEncoder
 from cldps_lib.contrastive.tasks import DENSE_LOSSES, Contrast, Losses, Readout
-from cldps_lib.diffusion.kernel_prior import KernelDenoising, KernelPrior
-from cldps_lib.diffusion.prior import Denoising, Prior
-from cldps_lib.errors import check_choice, check_settings
-from cldps_lib.images.files import PathLike
+from cldps_lib.diffusion.kernel_prior import KernelPrior
+from cldps_lib.diffusion.prior import Prior
+from cldps_lib.errors import check_choice
+from cldps_lib.images.files import PathLike, file_sha
 from cldps_lib.methods.blurfit.detecting import Detecting
 from cldps_lib.methods.blurfit.detector import Detector
 from cldps_lib.methods.blurfit.tracer import Tracer
 from cldps_lib.methods.blurfit.tracing import Tracing
+from cldps_lib.methods.settings import (
+    Count,
+    Rate,
+    Share,
+    Weight,
+    checked,
+)
 from cldps_lib.photos import Photos
 from cldps_lib.training import Plan, Task, train
+from cldps_lib.training.denoising import Denoising, KernelDenoising
+from cldps_lib.training.loop import Optimiser
 
 if TYPE_CHECKING:
     from cldps_lib.audio.voices import Voices
 
+Side = Annotated[int, Field(ge=8, le=4096)]  # of a training picture, in px
 Recipe = Callable[..., tuple[Task, Plan]]
 """(photos, plan, **settings) to the task, and the plan with the recipe's optimiser filled in."""
 
@@ -46,7 +57,7 @@ def _data(recipe: str, source: PathLike | Sequence[Path]) -> "Photos | Voices":
 
 
 def prior(
-    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 16, size: int = 64
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: Count = 16, size: Side = 64
 ) -> tuple[Task, Plan]:
     """The diffusion prior, new or from the checkpoint `start`."""
     return Denoising(_begin(Prior, start), photos, batch, size), plan
@@ -58,8 +69,8 @@ def tower(
     start: PathLike | None = None,
     family: str = "auto",
     protocol: str = "wide",
-    batch: int = 10,
-    size: int = 256,
+    batch: Count = 10,
+    size: Side = 256,
 ) -> tuple[Task, Plan]:
     """The dense encoder's first stage, new or from the checkpoint `start`. It then restores."""
     network = checkpoints.load(start, DenseEncoder) if start else DenseEncoder()
@@ -74,10 +85,10 @@ def encoder(
     prior: PathLike = checkpoints.SHIPPED / "prior.safetensors",
     family: str = "auto",
     protocol: str = "wide",
-    batch: int = 4,
-    size: int = 160,
+    batch: Count = 4,
+    size: Side = 160,
     point: str = "estimate",
-    gradient: float = DENSE_LOSSES.gradient,
+    gradient: Weight = DENSE_LOSSES.gradient,
 ) -> tuple[Task, Plan]:
     """The dense encoder's second stage: the embedding, learnt anew around the tower in `start`."""
     first = checkpoints.load(start, DenseEncoder)
@@ -97,16 +108,16 @@ def paper(
     family: str = "auto",
     protocol: str = "paper",
     backbone: str = "resnet18",
-    dimension: int = 128,
-    temperature: float = 0.07,
-    queue: int = 65536,
-    momentum: float = 0.996,
-    colour: float = 1.0,
-    batch: int = 256,
-    size: int = 256,
-    patch: int = 64,
+    dimension: Count = 128,
+    temperature: Rate = 0.07,
+    queue: Count = 65536,
+    momentum: Share = 0.996,
+    colour: Weight = 1.0,
+    batch: Count = 256,
+    size: Side = 256,
+    patch: Side = 64,
     resize: bool = True,
-    optimiser: str = "sgd",
+    optimiser: Optimiser = "sgd",
 ) -> tuple[Task, Plan]:
     """The paper's encoder with its settings (G.1). `batch` counts views, four to a picture."""
     network = PatchEncoder(backbone, dimension, patch, patch // 2, temperature, resize=resize)
@@ -119,27 +130,27 @@ def paper(
     return task, replace(plan, decay="cosine", clip=math.inf if optimiser == "sgd" else 1)
 
 
-def kernels(photos: Photos, plan: Plan, batch: int = 16) -> tuple[Task, Plan]:
+def kernels(photos: Photos, plan: Plan, batch: Count = 16) -> tuple[Task, Plan]:
     """The baselines' kernel prior. Its data is synthetic, so the photos go unused."""
     return KernelDenoising(KernelPrior(), batch), replace(plan, lr=4e-3)
 
 
 def detector(
-    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 16, reuse: int = 5
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: Count = 16, reuse: Count = 5
 ) -> tuple[Task, Plan]:
     """blurfit's family detector, new or from the checkpoint `start`."""
     return Detecting(_begin(Detector, start), photos, batch, reuse), plan
 
 
 def tracer(
-    photos: Photos, plan: Plan, start: PathLike | None = None, batch: int = 8, fresh: int = 1
+    photos: Photos, plan: Plan, start: PathLike | None = None, batch: Count = 8, fresh: Count = 1
 ) -> tuple[Task, Plan]:
     """blurfit's kernel estimator, new or from the checkpoint `start`."""
     return Tracing(_begin(Tracer, start), photos, batch, fresh), replace(plan, weight_decay=0.1)
 
 
 def voice(
-    voices: "Voices", plan: Plan, start: PathLike | None = None, batch: int = 6
+    voices: Any, plan: Plan, start: PathLike | None = None, batch: Count = 6
 ) -> tuple[Task, Plan]:
     """The prior on dry voices, new or from the checkpoint `start`. It learns from recordings."""
     from cldps_lib.audio.prior import VoiceDenoising, VoicePrior
@@ -168,9 +179,14 @@ def train_recipe(
 ) -> Network:
     """Train the network that a recipe names on a folder of examples, or resume doing so."""
     check_choice("recipe", name, RECIPES)
-    parameters = list(inspect.signature(RECIPES[name]).parameters.values())[2:]
-    check_settings(settings, {parameter.name: parameter.default for parameter in parameters})
-    torch.manual_seed(seed)
-    task, plan = RECIPES[name](_data(name, pictures), Plan(steps, minutes, seed=seed), **settings)
-    plan = replace(plan, lr=lr or plan.lr)
-    return train(task, plan, output, device=device, progress=progress)
+    recipe = RECIPES[name]
+    defaults = {k: p.default for k, p in list(inspect.signature(recipe).parameters.items())[2:]}
+    for setting in settings:
+        check_choice("setting", setting, defaults)
+    settings, plan = checked(recipe, settings), Plan(steps, minutes, seed=seed)
+    rate = {} if lr is None else checked(Plan, {"lr": lr})
+    torch.manual_seed(plan.seed)
+    task, plan = recipe(_data(name, pictures), plan, **settings)
+    if start := (defaults | settings).get("start"):
+        task.settings["start_contents"] = file_sha(start)
+    return train(task, replace(plan, **rate), output, device=device, progress=progress)

@@ -1,16 +1,20 @@
 import math
+import shutil
+import signal
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 from cldps_lib import DivergenceError, InputError, checkpoints, restore, training
 from cldps_lib.contrastive.loading import load_encoder
 from cldps_lib.contrastive.pairs import Pairs
-from cldps_lib.diffusion.prior import Denoising, Prior
+from cldps_lib.diffusion.prior import Prior
 from cldps_lib.photos import Photos
 from cldps_lib.recipes import train_recipe
 from cldps_lib.training import Plan, Task, train
+from cldps_lib.training.denoising import Denoising
 
 TINY = {
     "prior": {"batch": 2, "size": 16},
@@ -133,7 +137,9 @@ def test_bad_checkpoints_get_a_message(tmp_path):
 @pytest.mark.parametrize("recipe", TINY)
 def test_every_recipe_survives_bfloat16(recipe, photos, tmp_path, monkeypatch):
     """A GPU trains in it. The CPU's autocast at least shows that the types fit together."""
-    monkeypatch.setattr(training, "mixed_precision", lambda device: torch.autocast(device.type))
+    monkeypatch.setattr(
+        training.loop, "mixed_precision", lambda device: torch.autocast(device.type)
+    )
     on_the_host = torch.autocast("cpu", enabled=False)  # as the data is, beside a GPU
     monkeypatch.setattr(Pairs, "batch", on_the_host(Pairs.batch))
     network = train_recipe(recipe, photos, tmp_path / "a.safetensors", steps=2, **TINY[recipe])
@@ -146,5 +152,80 @@ def test_a_run_does_not_resume_from_another_start(photos, tmp_path):
 
     run("first")
     run("second", start=tmp_path / "first.safetensors")
-    with pytest.raises(InputError, match=r"other settings \(start\)"):
+    with pytest.raises(InputError, match=r"other settings \(start_contents, start\)"):
         run("second", start=checkpoints.SHIPPED / "prior.safetensors")
+
+
+def tiny(photos, path, steps=1, **settings):
+    return train_recipe("prior", photos, path, steps, progress=False, **TINY["prior"] | settings)
+
+
+def test_a_run_does_not_resume_after_its_start_or_a_picture_has_changed(photos, tmp_path):
+    folder, start = shutil.copytree(photos, tmp_path / "photos"), tmp_path / "start.safetensors"
+    Image.new("RGB", (20, 20), "red").save(folder / "plain.bmp")
+    checkpoints.save(Prior((8,), (1,)), start)
+    tiny(folder, tmp_path / "a.safetensors", start=start)
+    Image.new("RGB", (20, 20), "blue").save(folder / "plain.bmp")  # the same name and size
+    checkpoints.save(Prior((8,), (1,)), start)
+    with pytest.raises(InputError, match=r"other settings \(data_contents, start_contents\)"):
+        tiny(folder, tmp_path / "a.safetensors", 2, start=start)
+
+
+def test_a_resume_file_serves_its_own_checkpoint_alone(photos, tmp_path):
+    first, second = tiny(photos, tmp_path / "net.v1", 2), tiny(photos, tmp_path / "net.v2", 1)
+    assert (first.history[0]["steps"], second.history[0]["steps"]) == (2, 1)
+    tiny(photos, tmp_path / "a.safetensors")
+    for name in ("a.txt", "a.safetensors"):
+        (tmp_path / name).write_text("precious")
+        with pytest.raises(InputError, match="exists already"):
+            tiny(photos, tmp_path / name, 2)
+        assert (tmp_path / name).read_text() == "precious"
+    with pytest.raises(InputError, match="belongs to another checkpoint"):
+        tiny(photos, tmp_path / "a", 2)
+    with pytest.raises(InputError, match="2 steps already"):
+        tiny(photos, tmp_path / "net.v1", 1)
+
+
+def test_junk_is_listed_and_a_blocked_output_refused_before_training(photos, tmp_path, capsys):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    (folder / "junk.png").write_text("junk")
+    assert tiny(folder, tmp_path / "a.safetensors", 8).history[0]["data"].startswith("4 pictures")
+    assert "junk.png cannot be read" in capsys.readouterr().err
+    for blocked in (folder, folder / "junk.png" / "a.safetensors"):
+        with pytest.raises(InputError, match=r"is a folder|cannot be written"):
+            tiny(folder, blocked, 10**6)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_step_and_the_run_resumes_exactly(number, photos, tmp_path):
+    task, received = tiny_task(photos), []
+    steps = iter(range(9))
+    task.after_step = lambda: next(steps) == 2 and signal.raise_signal(number)
+    before = signal.signal(
+        number, lambda *_: received.append(checkpoints.read(tmp_path / "a.resume"))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(task, Plan(6), tmp_path / "a.safetensors")
+    signal.signal(number, before)
+    assert [header["step"] for _, header in received] == [3]
+    resumed, whole = (
+        train(tiny_task(photos), Plan(6), tmp_path / f"{n}.safetensors") for n in "ab"
+    )
+    assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
+
+
+@pytest.mark.parametrize(
+    "setting", ["lr=NaN", "lr=0", "batch=0", "batch=1.5", "size=-1", "seed=-1"]
+)
+def test_a_bad_setting_is_named(setting, command, photos, tmp_path):
+    message = command(
+        "train", "prior", photos, "-o", tmp_path / "a", "--steps", 1, "--set", setting
+    )
+    assert f"{setting.partition('=')[0]} cannot be" in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_number_is_read_as_people_write_it(command, photos, tmp_path):
+    settings = ("--set", "lr=.002", "--set", "batch=1", "--set", "size=16")
+    assert command("train", "prior", photos, "-o", tmp_path / "a", "--steps", 1, *settings) == 0
+    assert checkpoints.load(tmp_path / "a", Prior).history[0]["lr"] == 0.002

@@ -64,7 +64,7 @@ class Pairs:
 
     def describe(self) -> dict[str, Any]:
         return {
-            "data": self.photos.describe(),
+            **self.photos.settings,
             "mix": [[protocol, family, share] for (protocol, family), share in self.mix.items()],
             "ranges": {protocol: asdict(PROTOCOLS[protocol]) for protocol, _ in self.mix},
             "size": self.size,

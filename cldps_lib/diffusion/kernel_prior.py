@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,8 +10,6 @@ from cldps_lib import checkpoints
 from cldps_lib.checkpoints import Network
 from cldps_lib.diffusion.prior import per_picture
 from cldps_lib.networks import UNet, pad_to_multiple
-from cldps_lib.operators.kernels import gaussian_kernel, path_kernel
-from cldps_lib.training import Task
 
 SPREAD = 0.1  # of the taps of a kernel whose peak is 1
 
@@ -42,30 +39,3 @@ class KernelPrior(Network):
 @cache
 def shipped_kernel_prior(device: torch.device) -> KernelPrior:
     return checkpoints.load(checkpoints.SHIPPED / "kernels.safetensors", KernelPrior).to(device)
-
-
-class KernelDenoising(Task):
-    """Five random paths to each Gaussian, with the paper's ranges."""
-
-    network: KernelPrior
-
-    def __init__(self, prior: KernelPrior, batch: int = 16) -> None:
-        super().__init__()
-        self.network, self.batch = prior, batch
-        self.settings = {"task": "kernel denoising", "data": "synthetic", "batch": batch}
-
-    def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        kernels = [
-            path_kernel(rng, rng.uniform(0.2, 1))
-            if rng.random() < 5 / 6
-            else gaussian_kernel(rng.uniform(0.1, 5))
-            for _ in range(self.batch)
-        ]
-        k = (
-            torch.stack([kernel / kernel.max() for kernel in kernels])[:, None]
-            .float()
-            .to(self.device)
-        )
-        sigma = per_picture(torch.from_numpy(10 ** rng.uniform(-1.7, 0.6, self.batch)), k)
-        error = self.network(k + sigma * torch.randn_like(k), sigma) - k
-        return {"denoising": (error.square() * (sigma**-2 + SPREAD**-2)).mean()}

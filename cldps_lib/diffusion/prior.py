@@ -4,18 +4,14 @@ Karras et al., "Elucidating the Design Space of Diffusion-Based Generative Model
 in [0, 1] and a noisy one is x + σn, so σ is on the same scale as a photo's own noise.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
 from cldps_lib.networks import UNet, pad_to_multiple
-from cldps_lib.photos import Photos, recolour, turn
-from cldps_lib.training import Task
 
 Denoiser = Callable[[Tensor, float], Tensor]
 """denoise(x, σ): the mean of the clean pictures (B, C, H, W) given x, which has noise of std σ."""
@@ -23,7 +19,7 @@ Denoiser = Callable[[Tensor, float], Tensor]
 MEAN, SPREAD, DETAIL = 0.45, 0.25, 0.06  # photos' pixels: mean, std, and std of fine detail
 
 
-def _error_scale(sigma: Tensor) -> Tensor:
+def error_scale(sigma: Tensor) -> Tensor:
     """Roughly the size of what the network must add to the Wiener estimate."""
     return (sigma**-2 + 0.15**-2).rsqrt()
 
@@ -56,31 +52,4 @@ class Prior(Network):
         context = self.embed(sigma.flatten(1).clamp(2e-3, 100).log() / 2 + 1)
         residual = F.pixel_shuffle(self.unet(cells, context), 2)
         wiener = coarse / (1 + (sigma / SPREAD) ** 2 / 32) + fine * (DETAIL**2 / fine_power)
-        return (MEAN + wiener + _error_scale(sigma) * residual)[..., :height, :width]
-
-
-class Denoising(Task):
-    """Denoising score matching on crops of `size` px."""
-
-    network: Prior
-
-    def __init__(self, prior: Prior, photos: Photos, batch: int = 12, size: int = 64) -> None:
-        super().__init__()
-        self.network, self.photos, self.batch, self.size = prior, photos, batch, size
-        self.settings = {
-            "task": "denoising",
-            "data": photos.describe(),
-            "batch": batch,
-            "size": size,
-        }
-
-    def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        crops = (self.photos.crop(self.size, rng) for _ in range(self.batch))
-        x = torch.stack([recolour(turn(c, rng.integers(8)), rng) for c in crops]).to(self.device)
-        # Restoration lives at moderate noise; a few draws cover the rest of the schedule.
-        usual = rng.normal(math.log(0.115), 0.7, self.batch)
-        anywhere = rng.uniform(math.log(0.004), math.log(80), self.batch)
-        levels = np.exp(np.where(rng.random(self.batch) < 0.08, anywhere, usual))
-        sigma = per_picture(torch.from_numpy(levels), x)
-        error = self.network(x + sigma * torch.randn_like(x), sigma) - x
-        return {"denoising": (error / _error_scale(sigma)).square().mean()}
+        return (MEAN + wiener + error_scale(sigma) * residual)[..., :height, :width]

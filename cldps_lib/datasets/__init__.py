@@ -1,0 +1,1 @@
+"""What networks learn from, and what notebooks measure on."""

@@ -1,0 +1,68 @@
+"""What release 0.2 stored still opens and resumes. Its own code, from git, writes the files."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from test_training import TINY
+
+from cldps_lib import checkpoints
+from cldps_lib.evaluation import read_table, simulate, summarise, sweep
+from cldps_lib.evaluation.tables import paired
+from cldps_lib.recipes import train_recipe
+from cldps_lib.samples import sample_pictures
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parent.parent
+RECIPES = TINY | {"voice": {"batch": 1}}
+WRITE = """
+import shutil, sys
+from cldps_lib.evaluation import simulate, sweep
+from cldps_lib.recipes import train_recipe
+from cldps_lib.samples import sample_pictures
+for name, settings in {recipes}.items():
+    data = sys.argv[1 + (name == "voice")]
+    train_recipe(name, data, f"{{name}}.safetensors", 2, progress=False, **settings)
+    for suffix in ("safetensors", "resume"):
+        shutil.copy(f"{{name}}.{{suffix}}", f"longer-{{name}}.{{suffix}}")
+    train_recipe(name, data, f"longer-{{name}}.safetensors", 3, progress=False, **settings)
+train_recipe("kernels", sys.argv[1], "net.v1", 1, batch=2)
+sweep({{"=a": "input", "b": "denoised"}}, simulate(sample_pictures(2, 32), ["zoom"]), "sweep")
+"""
+
+
+@pytest.fixture(scope="module")
+def stored(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    archive = subprocess.check_output(["git", "archive", "31c770c", "cldps_lib"], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+    script = [sys.executable, "-c", WRITE.format(recipes=RECIPES), photos, ROOT / "data"]
+    subprocess.run(script, cwd=folder, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+    return folder
+
+
+def test_everything_opens_and_resumes(stored, photos):
+    for name, settings in RECIPES.items():
+        data, path = ROOT / "data" if name == "voice" else photos, stored / f"{name}.safetensors"
+        if name == "encoder":  # it learns around a prior, which must be the one that it began with
+            settings = settings | {"prior": stored / "cldps_lib/weights/prior.safetensors"}
+        resumed = train_recipe(name, data, path, 3, device="cpu", **settings)
+        theirs = checkpoints.load(stored / f"longer-{name}.safetensors", type(resumed))
+        assert resumed.history[-1]["steps"] == 3
+        for ours, their in zip(resumed.parameters(), theirs.parameters(), strict=True):
+            assert (ours - their).abs().mean() < 1e-4, name
+    assert train_recipe("kernels", photos, stored / "net.v1", 2, batch=2).history[0]["steps"] == 2
+
+    old = read_table(stored / "sweep/results.csv")
+    assert summarise(old, ["psnr"])["n"].to_dict() == {("zoom", "=a"): 2, ("zoom", "b"): 2}
+    assert paired(old, "=a")["n"].to_dict() == {"b": 2}
+    sweep({"b": "denoised"}, simulate(sample_pictures(2, 32), ["zoom"]), stored / "sweep")
+    both = read_table(stored / "sweep/results.csv").set_index("key")
+    assert len(both) == 6
+    assert both.loc[old["key"], "psnr"].tolist() == old["psnr"].tolist()
