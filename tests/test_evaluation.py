@@ -9,7 +9,6 @@ from cldps_lib import InputError, checkpoints
 from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
 from cldps_lib.evaluation import read_table, simulate, sweep, write_table
 from cldps_lib.evaluation.benchmark import ENTRIES, ranking, run_benchmark, write_report
-from cldps_lib.evaluation.identity import digest
 from cldps_lib.evaluation.metrics import aligned_psnr, distribution_distances, psnr, ssim
 from cldps_lib.evaluation.sweep import restored_picture
 from cldps_lib.evaluation.tables import paired, to_markdown
@@ -79,17 +78,6 @@ def test_other_settings_weights_or_pictures_never_reuse_a_row(small_cases, tmp_p
     assert len({*keys, key()}) == len(read_table(tmp_path / "results.csv")) == 5
 
 
-def test_a_users_function_counts_by_its_code_and_what_it_can_see():
-    def make(source, **names):
-        exec(source, names)
-        return digest(names["f"])
-
-    scaled = "def helper(y): return y * amount\ndef f(y): return helper(y)"
-    assert make(scaled, amount=1) == make("\n\n" + scaled, amount=1)
-    assert make(scaled, amount=1) != make(scaled, amount=2)
-    assert make(scaled, amount=1) != make(scaled.replace("*", "+"), amount=1)
-
-
 def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tmp_path):
     def mine(problem):
         assert (problem.blur, problem.y.shape) == ("auto", (1, 3, 48, 48))
@@ -108,7 +96,7 @@ def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tm
 
 
 def test_names_stay_text_in_tables(small_cases, tmp_path):
-    names = ["=1+1", "007", "NA", "'quoted", 'a,"b"\nc', "-café"]
+    names = ["=1+1", "007", "NA", "'quoted", 'a,"b"\nc', "-café", "a\rb"]
     table = sweep(
         {"none": "input"}, simulate(dict.fromkeys(names, small_cases[0].x), ["none"]), tmp_path
     )

@@ -14,13 +14,14 @@ from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
 from cldps_lib.evaluation.sweep import Informed, sweep
 from cldps_lib.evaluation.tables import (
     CASE,
+    comparable,
     mean_and_error,
     read_table,
     summarise,
+    table_bytes,
     to_markdown,
-    write_table,
 )
-from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images.files import Ledger, PathLike
 from cldps_lib.methods import Method
 from cldps_lib.methods.ddrm import DDRM
 from cldps_lib.methods.dps import DPS
@@ -40,6 +41,7 @@ ENTRIES: Entries = {
     "DPS (true blur)": Informed(DPS),
     "DDRM (true blur)": Informed(DDRM),
 }
+REPORTS = ("benchmark.csv", "benchmark.md")
 CAMERA_FAMILIES = ("rotation", "zoom", "motion", "defocus")
 
 
@@ -73,6 +75,8 @@ def run_benchmark(
     cases: Sequence[Case], folder: PathLike, slow: int, entries: Entries = ENTRIES, **options: Any
 ) -> pd.DataFrame:
     """Sweep each entry over its cases. Slow methods get `slow` pictures a set and family."""
+    for name in REPORTS:
+        Ledger(folder).claim(Path(folder) / name)
     groups: dict[tuple[str, ...], list[Case]] = {}
     for case in cases:
         groups.setdefault((case.dataset, case.protocol, case.family), []).append(case)
@@ -87,9 +91,12 @@ def run_benchmark(
 def ranking(table: pd.DataFrame, value: str = "aligned_psnr") -> pd.DataFrame:
     """Methods by families, each column on only the pictures that all its methods have in common."""
     columns = {}
-    for family, rows in table.groupby("family", sort=False):
+    table, apart = comparable(table, ["family"])
+    for (family, *size), rows in table.groupby(["family", *{"size"} & {*apart}], sort=False):
         wide = rows.pivot_table(value, CASE, "method", sort=False).dropna()
-        columns[f"{family} (n={len(wide)})"] = wide.apply(mean_and_error, metric=value)
+        columns[f"{' '.join([family, *size])} (n={len(wide)})"] = wide.apply(
+            mean_and_error, metric=value
+        )
     return (
         pd.DataFrame(columns).sort_index(key=lambda names: names.map(_place)).rename_axis("method")
     )
@@ -121,8 +128,7 @@ def report(table: pd.DataFrame) -> str:
 
 def write_report(table: pd.DataFrame, folder: PathLike) -> str:
     """Write `benchmark.csv`, and `benchmark.md` from that file. Returns the Markdown."""
-    write_table(table, Path(folder) / "benchmark.csv")
-    text = report(read_table(Path(folder) / "benchmark.csv"))
-    with atomic(Path(folder) / "benchmark.md") as partial:
-        partial.write_text(text, encoding="utf-8")
+    ledger, rows, tables = Ledger(folder), *(Path(folder) / name for name in REPORTS)
+    ledger.update(rows, table_bytes(table))
+    ledger.update(tables, (text := report(read_table(rows))).encode())
     return text

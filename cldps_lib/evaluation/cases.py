@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from cldps_lib.errors import InputError, check_choice
-from cldps_lib.images.files import PathLike
+from cldps_lib.images.decoding import check_size
+from cldps_lib.images.files import PathLike, as_text
+from cldps_lib.images.folders import Failures
 from cldps_lib.images.pictures import find_pictures, open_picture, square, to_tensor
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.convolution import Convolution
@@ -33,14 +35,32 @@ class Case:
     seed: int
 
 
+def _refuse_pairs(folder: PathLike, paths: Sequence[Path]) -> None:
+    """Blurring a blurred photo again, and scoring against it, would measure nothing."""
+    words = {part.lower() for path in paths for part in path.relative_to(folder).parent.parts}
+    words |= {path.stem.lower().rpartition("_")[2] for path in paths if "_" in path.stem}
+    if words & {"blurred", "blur", "input"} and words & {"sharp", "target", "gt"}:
+        raise InputError(f"{folder} holds blurred and sharp pairs. Give sharp pictures only.")
+
+
 def load_pictures(folder: PathLike, count: int | None = None, size: int = 256) -> dict[str, Tensor]:
     """The first `count` pictures of a folder as squares, by path. "" gives the bundled samples."""
+    check_size("The size", size, size)
     if not folder:
         return sample_pictures(count, size)
-    return {
-        path.relative_to(folder).as_posix(): square(to_tensor(open_picture(path).pixels), size)
-        for path in find_pictures(folder)[:count]
-    }
+    paths, failures = find_pictures(folder), Failures()
+    pictures: dict[str, Tensor] = {}
+    _refuse_pairs(folder, paths)
+    for path in paths:
+        if len(pictures) == count:
+            break
+        with failures.attempt(path):
+            name = as_text(path.relative_to(folder).as_posix())
+            pictures[name] = square(to_tensor(open_picture(path).pixels), size)
+    failures.list_as_skipped()
+    if not pictures:
+        raise InputError(f"No picture in {folder} can be read.")
+    return pictures
 
 
 def simulate(
@@ -56,13 +76,13 @@ def simulate(
     check_choice("protocol", protocol, PROTOCOLS)
     cases = []
     for name, x in pictures.items():
-        for family in families:
-            own_seed = zlib.crc32(f"{seed} {name} {family}".encode())
+        for family in dict.fromkeys(families):
+            own_seed = zlib.crc32(f"{seed} {name} {family}".encode(errors="replace"))
             rng = np.random.default_rng(own_seed)
             capture = PROTOCOLS[protocol].draw(family, rng, max(x.shape[-2:]))
             capture = capture if noise is None else replace(capture, noise=noise)
             y = capture.measure(x, rng)
-            labels = (dataset, protocol, family, name)
+            labels = (as_text(dataset), protocol, family, name)
             cases.append(Case(*labels, x, y, capture.operator, capture.noise, own_seed))
     return cases
 

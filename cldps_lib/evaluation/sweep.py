@@ -7,31 +7,34 @@ depends on, and `results.csv` with every row made there so far.
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, fields, is_dataclass
 from itertools import groupby, zip_longest
+from os import PathLike as AnyPath
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from tqdm import tqdm
 
-from cldps_lib.devices import join_group, pick_device
+from cldps_lib.devices import gathered, join_group, pick_device
 from cldps_lib.diffusion.loading import PriorLike, load_prior
 from cldps_lib.diffusion.prior import Denoiser
+from cldps_lib.diffusion.samplers import SAMPLERS
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.evaluation.cases import Case
-from cldps_lib.evaluation.identity import digest, library_version
 from cldps_lib.evaluation.metrics import (
     METRICS,
     OFFLINE,
     distribution_distances,
     inception_features,
 )
-from cldps_lib.evaluation.tables import write_table
-from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.evaluation.tables import read_table, table_bytes
+from cldps_lib.images.files import OWN, SHARED, Ledger, PathLike, as_text, locked, write
+from cldps_lib.images.folders import Failures
+from cldps_lib.images.identity import digest, library_version
 from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels, to_tensor
 from cldps_lib.methods import Method, Problem, configure, solve
 from cldps_lib.operators.base import Operator
@@ -51,9 +54,20 @@ class Informed:
 class _Job:
     label: str
     method: Method | Informed
-    settings: str
+    settings: Row  # the columns that say how the method was set
     case: Case
     key: str
+
+
+def _in_words(value: object) -> str:
+    """A method's settings, or a prior's name. A file goes by its name alone."""
+    if isinstance(value, str | AnyPath):
+        return as_text(Path(value).name if Path(value).exists() else value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return " ".join(f"{f.name}={_in_words(getattr(value, f.name))}" for f in fields(value))
+    if isinstance(value, int | float | tuple | None):
+        return repr(value).replace(" ", "")
+    return getattr(value, "__name__", type(value).__name__)
 
 
 def restored_picture(folder: PathLike, key: str) -> Tensor:
@@ -86,6 +100,7 @@ def _run(
         case, truth = job.case, job.case.x.to(device)
         labels = ("dataset", "protocol", "family", "noise", "picture", "seed")
         row: Row = {"method": job.label} | {name: getattr(case, name) for name in labels}
+        row["size"] = "{1}x{0}".format(*case.y.shape[-2:])
         row |= {name: METRICS[name](x, truth) for name in metrics} | {"seconds": seconds}
         for name, gain in (("psnr", "gain"), ("aligned_psnr", "aligned_gain")):
             if name in metrics:
@@ -95,18 +110,29 @@ def _run(
                 finding.family == case.family or {finding.family, case.family} == BLOBS
             )
         save_picture(Picture(to_pixels(x)), folder / "pictures" / f"{job.key}.png", overwrite=True)
-        with atomic(folder / "rows" / f"{job.key}.json") as partial:
-            partial.write_text(json.dumps(row | {"settings": job.settings, "key": job.key}))
+        row |= job.settings | {"truth": digest(case.x), "key": job.key}
+        write(folder / "rows" / f"{job.key}.json", json.dumps(row).encode())
 
 
 def _stored(folder: Path) -> dict[str, Row]:
-    """Every row that any process can see: machines need not share a disk."""
-    paths = sorted((folder / "rows").glob("[!.]*.json"))
-    shares = [{path.stem: json.loads(path.read_text()) for path in paths}]
-    if dist.is_initialized():
-        own, shares = shares[0], [{}] * dist.get_world_size()
-        dist.all_gather_object(shares, own)
-    return {key: row for share in shares for key, row in share.items()}
+    """Every whole row that any process can see: machines need not share a disk."""
+    own = {}
+    for path in sorted((folder / "rows").glob("[!.]*.json")):
+        with suppress(KeyError, OSError, TypeError, ValueError):
+            if (row := json.loads(path.read_bytes()))["key"] == path.stem:
+                own[path.stem] = row
+    return {key: row for share in gathered(own) for key, row in share.items()}
+
+
+def _claim_table(folder: Path, rows: Mapping[str, Row]) -> None:
+    """Refuse a `results.csv` that is not this folder's own. Release 0.2 kept no ledger."""
+    ledger, path = Ledger(folder), folder / "results.csv"
+    if not ledger.entries:
+        with suppress(InputError, KeyError):
+            table = read_table(path)
+            if set(table) == set(pd.DataFrame(rows[key] for key in table["key"])):
+                ledger.write(path, path.read_bytes(), "report", True, SHARED)
+    ledger.claim(path)
 
 
 def sweep(
@@ -125,33 +151,43 @@ def sweep(
 
     A method is a name, a configured method, or any function from Problem to Solution. Beside
     `metrics`, rows hold `seconds`, and `gain` and `aligned_gain`: dB over the blurred input.
-    `only(label, case)` can leave pairs out.
+    `only(label, case)` can leave pairs out. Results that fail are raised after the rest are done.
     """
     for name in metrics:
         check_choice("metric", name, METRICS)
     where, folder = pick_device(device), Path(folder)
     rank, world = join_group(where)
     denoiser = load_prior(prior, where)
-    shared = digest([library_version(), denoiser, where.type])
+    shared = digest([library_version(), denoiser, where.type, SAMPLERS])
+    scored = gathered(digest({name: METRICS[name] for name in metrics}))[0]
     solvers = {k: m if isinstance(m, Informed) else configure(m) for k, m in methods.items()}
-    settings = {label: digest([shared, method]) for label, method in solvers.items()}
-    jobs = [
-        _Job(
-            label, method, settings[label], case, digest([label, settings[label], sample, metrics])
-        )
-        for case, sample in ((case, digest(case)) for case in cases)
-        for label, method in solvers.items()
-        if only(label, case)
-    ]
-    done = _stored(folder)
-    todo = [job for job in jobs if job.key not in done]
-    own = list(dict.fromkeys(job.case for job in todo))[rank::world]
-    batches = list(_batches([job for job in todo if job.case in own], batch))
-    for group in tqdm(batches, disable=rank > 0 or not progress, leave=False):
-        _run(group, denoiser, where, metrics, folder)
-    rows = _stored(folder)
-    if rank == 0 and rows:
-        write_table(pd.DataFrame(rows.values()), folder / "results.csv")
+    hashes = gathered({label: digest([shared, method]) for label, method in solvers.items()})[0]
+    unique = {}
+    for case in cases:
+        sample = digest(vars(case) | {"operator": None})
+        for label, method in solvers.items():
+            if only(label, case):
+                told = gathered(digest(case.operator))[0] if isinstance(method, Informed) else None
+                key = digest([[*label], hashes[label], sample, told, scored])
+                words = {"options": _in_words(method), "prior": _in_words(prior or "shipped")}
+                unique[key] = _Job(label, method, words | {"settings": hashes[label]}, case, key)
+    jobs, failures = list(unique.values()), Failures()
+    with nullcontext() if rank else locked(folder / OWN):
+        done = _stored(folder)
+        _claim_table(folder, done)
+        (folder / "pictures").mkdir(0o700, parents=True, exist_ok=True)  # the inputs may be private
+        todo = [job for job in jobs if job.key not in done]
+        own = list(dict.fromkeys(job.case for job in todo))[rank::world]
+        batches = list(_batches([job for job in todo if job.case in own], batch))
+        for group in tqdm(batches, disable=rank > 0 or not progress, leave=False):
+            with failures.attempt(
+                f"{group[0].label} on {', '.join(j.case.picture for j in group)}"
+            ):
+                _run(group, denoiser, where, metrics, folder)
+        rows = _stored(folder)
+        if rank == 0 and rows:
+            Ledger(folder).update(folder / "results.csv", table_bytes(pd.DataFrame(rows.values())))
+    Failures(message for share in gathered(failures) for message in share).raise_any()
     return pd.DataFrame([rows[job.key] for job in jobs])
 
 

@@ -16,10 +16,10 @@ import torch
 from tqdm import tqdm
 
 from cldps_lib.errors import InputError, check_choice
-from cldps_lib.evaluation.identity import digest, library_version
 from cldps_lib.evaluation.speed import races
 from cldps_lib.evaluation.tables import to_markdown
-from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images.files import OWN, Ledger, PathLike, locked, write
+from cldps_lib.images.identity import digest, library_version
 from cldps_lib.images.pictures import Picture, save_picture, to_pixels
 from cldps_lib.methods import METHODS
 from cldps_lib.operators.camera import Exposure
@@ -86,13 +86,10 @@ def _measure(arguments: Sequence[object], scratch: Path) -> tuple[float, float]:
     return float(printed[-2]) if arguments[0] == "-c" else spent, int(printed[-1]) / unit
 
 
-def _jobs(
-    sizes: Sequence[str], folder: Path, scratch: Path
-) -> Iterator[tuple[str, str, list[object]]]:
+def _jobs(sizes: Sequence[str], scratch: Path) -> Iterator[tuple[str, str, list[object]]]:
     for size in sizes:
-        photo, out = folder / f"{size}.jpg", scratch / "out.jpg"
-        if not photo.exists():
-            shaken_photo(SIZES[size], photo)
+        photo, out = scratch / f"{size}.jpg", scratch / "out.jpg"
+        shaken_photo(SIZES[size], photo)
         for method in SUITED.get(size, [name for name in METHODS if name != "input"]):
             yield f"library, {method}", size, ["-c", _LIBRARY, photo, method, out]
         yield "command, blurfit", size, ["-m", "cldps_lib", "restore", photo, "-o", out]
@@ -120,11 +117,11 @@ def time_everything(output: PathLike, sizes: Sequence[str], ratios: bool = True)
 
     def remember(name: str, value: object) -> None:
         known[name] = value
-        with atomic(store) as partial:
-            partial.write_text(json.dumps(known))
+        write(store, json.dumps(known).encode())
 
-    with TemporaryDirectory() as name:
-        for what, size, arguments in tqdm(list(_jobs(sizes, folder, Path(name))), leave=False):
+    Ledger(folder).claim(folder / "speed.md")
+    with locked(folder / OWN), TemporaryDirectory() as name:
+        for what, size, arguments in tqdm(list(_jobs(sizes, Path(name))), leave=False):
             if f"{what}, {size}" not in known:
                 remember(f"{what}, {size}", _measure(arguments, Path(name)))
                 for leftover in Path(name).glob("out*"):
@@ -138,6 +135,5 @@ def time_everything(output: PathLike, sizes: Sequence[str], ratios: bool = True)
         rows = {w: (f"{a:.3g} s", f"{b:.3g} s", f"{b / a:.1f}×") for w, a, b in known["races"]}
         tables.append(pd.DataFrame(rows, ["cldps", "the other", "ratio"]).T.rename_axis("race"))
     text = "\n\n".join(map(to_markdown, tables)) + "\n"
-    with atomic(folder / "speed.md") as partial:
-        partial.write_text(text, encoding="utf-8")
+    Ledger(folder).update(folder / "speed.md", text.encode())
     return text
