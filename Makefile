@@ -11,11 +11,14 @@ export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 
 .PHONY: demo lab test test-hub test-install test-browser notebooks
 
-# make demo IMAGE=photo.jpg restores your own picture. It travels in the environment, unquoted.
+# make demo IMAGE=photo.jpg restores your own picture. The name travels in the environment, and
+# neither make nor the shell expands it. The notebook that shows the picture is private.
+override IMAGE := $(value IMAGE)
+demo: export CLDPS_IMAGE := $(IMAGE)
 demo: $(NOTEBOOKS)
 	mkdir -p runs
-	$(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
-		--stdout-file - -r image "$$IMAGE"
+	umask 077 && rm -f runs/00_restore.ipynb && $(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
+		--stdout-file -
 
 # An upload travels in one message, and the server allows only 10 MiB unless told otherwise.
 lab: $(NOTEBOOKS) $(ROOMS)

@@ -8,17 +8,29 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from torch import Tensor
 
 from cldps_lib.checkpoints import Network
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.sweep import restored_picture
 from cldps_lib.evaluation.tables import CASE
-from cldps_lib.images.files import PathLike
+from cldps_lib.images.files import PathLike, as_text
 from cldps_lib.images.pictures import to_pixels
 
 Panel = Tensor | np.ndarray
 """A picture in [0, 1], or a two-dimensional tensor such as a kernel, drawn on its own scale."""
+
+
+def _literal(figure: Figure) -> Figure:
+    """Show labels as they were written. Matplotlib would read $…$ as a formula."""
+    for ax in figure.axes:
+        texts = [ax.title, ax.xaxis.label, ax.yaxis.label]
+        texts += legend.findobj(Text) if (legend := ax.get_legend()) else []
+        texts += ax.get_xticklabels() if ax.get_xscale() == "linear" else []
+        for text in texts:
+            text.set(text=as_text(text.get_text()), parse_math=False)
+    return figure
 
 
 def grid(*rows: Mapping[str, Panel], inches: float = 2.0) -> Figure:
@@ -38,8 +50,8 @@ def grid(*rows: Mapping[str, Panel], inches: float = 2.0) -> Figure:
                 pixels = to_pixels(panel) if isinstance(panel, Tensor) else panel.clip(0, 1)
                 grey = pixels.ndim == 3 and pixels.shape[2] < 3
                 ax.imshow(pixels[..., 0] if grey else pixels, cmap="gray", vmin=0, vmax=1)
-            ax.set_title(title, parse_math=False, fontsize=9)
-    return figure
+            ax.set_title(title, fontsize=9)
+    return _literal(figure)
 
 
 def comparison(
@@ -77,7 +89,7 @@ def loss_curves(network: Network) -> Figure:
         ax.set(title=title, xlabel="step")
     for ax in axes.flat[len(curves) :]:
         ax.set_axis_off()
-    return figure
+    return _literal(figure)
 
 
 def lines(
@@ -89,14 +101,14 @@ def lines(
         sns.lineplot(table, x=x, y=y, ax=ax, legend=y == ys[-1], **{"errorbar": "se"} | style)
         ax.set_xscale("log" if log_x else "linear")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
-    return figure
+    return _literal(figure)
 
 
 def changes(table: pd.DataFrame, label: str) -> Figure:
     """What `paired` found, with bars of two standard errors."""
     figure, ax = plt.subplots(figsize=(6, 0.9 + 0.24 * len(table)))
     ax.errorbar(table["change"], range(len(table)), xerr=2 * table["error"], fmt="o", capsize=2)
-    ax.set_yticks(range(len(table)), table.index, parse_math=False)
+    ax.set_yticks(range(len(table)), [as_text(str(name)) for name in table.index], parse_math=False)
     ax.axvline(0, color="grey", linewidth=0.8)
     ax.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
-    return figure
+    return _literal(figure)

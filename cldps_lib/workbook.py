@@ -1,6 +1,7 @@
 """What every notebook starts with: its scale, and where its files go."""
 
 import ast
+import io
 import os
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,8 +16,8 @@ from IPython.display import Image, display
 from matplotlib.figure import Figure
 
 from cldps_lib.errors import check_choice
-from cldps_lib.evaluation.identity import digest
-from cldps_lib.images.files import PathLike, atomic
+from cldps_lib.images.files import PRIVATE, SHARED, PathLike, write
+from cldps_lib.images.identity import digest
 from cldps_lib.photos import Photos
 from cldps_lib.recipes import train_recipe
 from cldps_lib.samples import training_pictures
@@ -44,8 +45,8 @@ def check_parameters(cells: Sequence[str]) -> None:
 class Workbook:
     """One notebook's run. Its files go under the checkout, or under $CLDPS_OUTPUT.
 
-    Only a `cpu` run on the bundled pictures rewrites the committed figures. Other scales, and
-    runs on the user's `own` inputs, write to an ignored subfolder of `figures`.
+    Only `make notebooks` rewrites the committed figures. Any other run writes to an ignored
+    subfolder of `figures`, and privately if it shows the user's `own` inputs.
     """
 
     def __init__(self, name: str, scale: str, own: object = False) -> None:
@@ -56,8 +57,10 @@ class Workbook:
         checkout = here.parent if here.name == "notebooks" else here
         self.root = Path(os.path.relpath(os.environ.get("CLDPS_OUTPUT", checkout)))
         self.name, self.scale, self.stored = name, scale, scale == "cpu" and not own
+        storing = self.stored and os.environ.get("CLDPS_STORE") == "1"
         self.runs = self.root / "runs" / name
-        self.figures = self.root / "figures" / ("" if self.stored else f"{scale}-run")
+        self.figures = self.root / "figures" / ("" if storing else f"{scale}-run")
+        self.mode = PRIVATE if own else SHARED
         sns.set_theme(context="paper", style="ticks", palette="colorblind")
         plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
         torch.manual_seed(0)
@@ -73,7 +76,7 @@ class Workbook:
     def train(self, recipe: str, pictures: PathLike, steps: int, **settings: Any) -> Path:
         """Train or resume a recipe on a folder ("" for the bundled photos). Returns its file."""
         source = training_pictures(pictures)
-        path = self.checkpoint(recipe, Photos(source).describe(), steps, sorted(settings.items()))
+        path = self.checkpoint(recipe, Photos(source).settings, steps, sorted(settings.items()))
         train_recipe(recipe, source, path, steps, **settings)
         return path
 
@@ -81,7 +84,8 @@ class Workbook:
         """Save a figure and display it: as JPEG if it holds photos, which keeps notebooks small."""
         photos = any(axes.images for axes in figure.axes)
         path = self.figures / f"{self.name[:2]}_{label}.{'jpg' if photos else 'png'}"
-        with atomic(path) as partial:
-            figure.savefig(partial, pil_kwargs={"quality": 88} if photos else {"optimize": True})
+        options, file = {"quality": 88} if photos else {"optimize": True}, io.BytesIO()
+        figure.savefig(file, format=path.suffix[1:], pil_kwargs=options)
         plt.close(figure)
-        display(Image(filename=path))
+        write(path, file.getvalue(), mode=self.mode)
+        display(Image(file.getvalue()))

@@ -7,7 +7,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from cldps_lib.images.files import atomic
+from cldps_lib.images.files import write
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -19,11 +19,10 @@ def store(path: Path) -> None:
     for cell in notebook.cells:
         if cell.cell_type == "code":  # progress bars and warnings would record this machine
             cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
-    with atomic(path) as partial:
-        nbformat.write(notebook, partial)
+    write(path, (nbformat.writes(notebook) + "\n").encode())
 
 
 if __name__ == "__main__":
-    os.environ["CLDPS_SCALE"] = "cpu"
+    os.environ |= {"CLDPS_SCALE": "cpu", "CLDPS_STORE": "1"}
     for name in sys.argv[1:]:
         store(Path(name))

@@ -1,10 +1,15 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
 import papermill
 import pytest
 from PIL import Image
+
+from cldps_lib.workbook import Workbook
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -46,3 +51,24 @@ def test_the_first_notebook_takes_a_users_photo_and_keeps_earlier_results(photos
 def test_a_misspelt_parameter_fails(tmp_path):
     with pytest.raises(papermill.PapermillExecutionError, match="Unknown parameter 'imgae'"):
         run(NOTEBOOKS[0], tmp_path, imgae="photo.jpg")
+
+
+def test_only_make_notebooks_writes_the_tracked_figures(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLDPS_OUTPUT", str(tmp_path))
+    assert Workbook("00_restore", "cpu").figures.name == "cpu-run"
+    monkeypatch.setenv("CLDPS_STORE", "1")
+    assert Workbook("00_restore", "cpu").figures.name == "figures"
+
+
+def test_make_demo_takes_a_name_as_it_is(photos, tmp_path):
+    name = os.fsdecode(b"cost$5 $(shell touch ran) `touch ran` '\"\\ caf\xe9.png")
+    shutil.copy(photos / "cat.png", tmp_path / name)
+    (tmp_path / "notebooks").symlink_to(NOTEBOOKS[0].parent)
+    makefile = NOTEBOOKS[0].parent.parent / "Makefile"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["make", "-f", makefile, "demo", "VENV=", f"IMAGE={name}"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    assert (tmp_path / "runs/00_restore" / name.replace(".png", "-restored.png")).exists()
+    assert not (tmp_path / "ran").exists()
+    shown = [tmp_path / "runs/00_restore.ipynb", *tmp_path.glob("figures/cpu-run/*")]
+    assert {path.stat().st_mode & 0o77 for path in shown} == {0}
