@@ -9,7 +9,7 @@ BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
 export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 
-.PHONY: demo lab test test-hub test-install test-browser notebooks
+.PHONY: demo lab test test-fast test-hub test-install test-browser notebooks
 
 # make demo IMAGE=photo.jpg restores your own picture. The name travels in the environment, and
 # neither make nor the shell expands it. The notebook that shows the picture is private.
@@ -29,9 +29,13 @@ test: $(DEV)
 	$(BIN)ruff check .
 	$(BIN)ruff format --check .
 	$(BIN)mypy
+	$(BIN)lint-imports --no-cache
 	HF_HUB_OFFLINE=1 $(PYTEST)
 	HF_HUB_OFFLINE=1 CLDPS_SCALE=smoke CLDPS_OUTPUT=$$(mktemp -d) \
 		$(PYTEST) --dist loadscope --nbval-lax notebooks
+
+test-fast: $(DEV)
+	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not slow and not hub and not browser and not install'
 
 test-hub: $(DEV)
 	$(PYTEST) -m hub

@@ -4,9 +4,10 @@ The `cldps` metadata entry is JSON: `format`, the network's `kind` and `config`,
 a list with one record for each run that shaped the weights.
 """
 
-import hashlib
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -18,8 +19,10 @@ from torch import Tensor, nn
 from cldps_lib.errors import InputError
 from cldps_lib.images import files
 from cldps_lib.images.files import PathLike
+from cldps_lib.nn import seeded
 
 FORMAT = 1
+STORED_AS = {"measurement_encoder": "tower", "momentum_encoder": "follower"}  # in format 1's keys
 SHIPPED = Path(__file__).parent / "weights"
 
 
@@ -35,10 +38,17 @@ class Network(nn.Module):
 
 
 N = TypeVar("N", bound=Network)
+Device = torch.device | str
+
+
+def _renamed(key: str, names: Mapping[str, str]) -> str:
+    return re.sub(r"\w+(?=\.)", lambda word: names.get(word[0], word[0]), key)
 
 
 def write(path: PathLike, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    flat = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    flat = {
+        _renamed(k, STORED_AS): t.detach().cpu().contiguous().clone() for k, t in tensors.items()
+    }
     metadata = {"cldps": json.dumps({"format": FORMAT, **header})}
     files.write(path, safetensors.torch.save(flat, metadata))
 
@@ -61,7 +71,8 @@ def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{path} has checkpoint format {header['format']}, and this release reads up to "
             f"{FORMAT}. Upgrade cldps."
         )
-    return tensors, header
+    names = {stored: name for name, stored in STORED_AS.items()}
+    return {_renamed(key, names): tensor for key, tensor in tensors.items()}, header
 
 
 def save(network: Network, path: PathLike, half: bool = False) -> None:
@@ -83,7 +94,7 @@ def load(path: PathLike, *classes: type[N]) -> N:
             f"{path} holds a {header.get('kind')}, but a {' or '.join(by_kind)} is needed here."
         )
     try:
-        with torch.random.fork_rng(devices=[]):
+        with seeded(0):
             network = by_kind[header["kind"]](**header["config"])
         network.load_state_dict(tensors)
         network.history = header["training"]
@@ -92,9 +103,23 @@ def load(path: PathLike, *classes: type[N]) -> N:
     return network.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
 
 
+@lru_cache(maxsize=8)
+def _cached(
+    load: Callable[..., Any], name: str, version: object, device: Device, *classes: Any
+) -> Any:
+    return load(name, *classes).to(device)
+
+
+def cached(
+    name: PathLike, *classes: Any, device: Device = "cpu", load: Callable[..., Any] = load
+) -> Any:
+    """`load(name, *classes)` on a device: read once, and again if the file or folder changes."""
+    return _cached(load, str(name), files.stamp(name), torch.device(device), *classes)
+
+
 def fingerprint(module: nn.Module) -> str:
     """A short hash of a module's weights."""
-    digest = hashlib.sha256()
-    for tensor in module.state_dict().values():
-        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()[:12]
+    tensors = (tensor.detach().cpu().flatten() for tensor in module.state_dict().values())
+    return files.sha(b"".join(tensor.view(torch.uint8).numpy().tobytes() for tensor in tensors))[
+        :12
+    ]

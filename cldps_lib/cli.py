@@ -1,6 +1,7 @@
 """The `cldps` command: a thin shell over the library."""
 
 import json
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -24,10 +25,15 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, as steps=10.")
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file, or the folder, to write.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder for the tables. It resumes.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 PriorName = Annotated[str | None, Option(help="A checkpoint, or a diffusers name or folder.")]
 Lpips = Annotated[bool, Option(help="LPIPS downloads VGG-16 on first use.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if present.")]
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _parse(settings: list[str] | None) -> dict[str, Any]:
@@ -54,13 +60,13 @@ def restore(
     overwrite: Overwrite = False,
 ) -> None:
     """Sharpen a blurred picture, or each one in a folder."""
-    from cldps_lib.devices import pick_device
-    from cldps_lib.diffusion.loading import load_prior
+    from cldps_lib.diffusion import load_prior
     from cldps_lib.images import folders
     from cldps_lib.images.encoding import check_holds
     from cldps_lib.images.identity import digest, library_version
     from cldps_lib.images.pictures import SUFFIXES, open_picture
     from cldps_lib.methods import configure
+    from cldps_lib.nn import pick_device
 
     solver, where = configure(method, preset, **_parse(settings)), pick_device(device)
 
@@ -76,9 +82,7 @@ def restore(
 
 @app.command()
 def dereverberate(
-    source: Annotated[
-        Path, Argument(metavar="IN", help="A WAV or FLAC file, or a folder of them.")
-    ],
+    source: Annotated[Path, Argument(metavar="IN", help="A WAV or FLAC file, or a folder.")],
     output: Output,
     method: Annotated[str, Option(help="gibbsddrm, or wpe.")] = "gibbsddrm",
     prior: Annotated[Path | None, Option(help="A voice prior's checkpoint.")] = None,
@@ -88,18 +92,17 @@ def dereverberate(
     overwrite: Overwrite = False,
 ) -> None:
     """Take the room out of a recorded voice, or each one in a folder."""
+    from cldps_lib.audio.dereverberation import dereverberate as dry
     from cldps_lib.audio.methods import configure
     from cldps_lib.audio.recordings import SUFFIXES
-    from cldps_lib.devices import pick_device
     from cldps_lib.images import folders
     from cldps_lib.images.identity import digest, library_version
+    from cldps_lib.nn import pick_device
 
     solver = configure(method, **_parse(settings))
 
     def work(path: Path, target: Path) -> tuple[bytes, str]:
-        result = cldps_lib.dereverberate(
-            path, None, solver, prior, seed, device=device, progress=True
-        )
+        result = dry(path, None, solver, prior, seed, device=device, progress=True)
         return result.encode(target), result.note
 
     origin = digest([library_version(), solver, prior, seed, pick_device(device).type])
@@ -121,20 +124,16 @@ def train(
     """Train a network until the steps or the minutes run out. Under torchrun, on every process."""
     from cldps_lib.recipes import train_recipe
 
-    options: dict[str, Any] = {"steps": steps, "minutes": minutes, "device": device} | _parse(
-        settings
-    )
-    train_recipe(recipe, folder, output, **options)
+    options: dict[str, Any] = {"steps": steps, "minutes": minutes, "device": device}
+    train_recipe(recipe, folder, output, **options | _parse(settings))
 
 
 @app.command()
 def evaluate(
     folder: Annotated[Path, Argument(help="Sharp pictures, to blur and restore at 256 px.")],
-    output: Annotated[Path, Option("--output", "-o", help="The sweep's folder. It resumes.")],
+    output: Folder,
     method: str = "blurfit",
-    family: Annotated[
-        list[str] | None, Option(help="Repeatable. Default: the paper's four.")
-    ] = None,
+    family: Annotated[list[str] | None, Option(help="Repeatable. Default: all four.")] = None,
     protocol: Annotated[str, Option(help="benchmark, or camera.")] = "benchmark",
     count: Annotated[int | None, Option(min=1, help="Use only the first pictures.")] = None,
     size: Annotated[int, Option(min=16)] = 256,
@@ -146,28 +145,25 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Measure one method against the blurred input. Under torchrun, the pictures are shared out."""
-    from cldps_lib.devices import is_first_process
     from cldps_lib.evaluation import load_pictures, simulate, summarise, sweep
     from cldps_lib.evaluation.metrics import METRICS, OFFLINE
     from cldps_lib.methods import configure
-    from cldps_lib.operators.protocols import PAPER_FAMILIES
+    from cldps_lib.operators import PAPER_FAMILIES
 
-    solver, metrics = (
-        configure(method, preset, **_parse(settings)),
-        list(METRICS if lpips else OFFLINE),
-    )
+    solver = configure(method, preset, **_parse(settings))
+    metrics = list(METRICS if lpips else OFFLINE)
     pictures = load_pictures(folder, count, size)
     cases = simulate(pictures, family or PAPER_FAMILIES, protocol, dataset=folder.resolve().name)
     methods = {"input": configure("input"), "denoised": configure("denoised"), method: solver}
     table = sweep(methods, cases, output, prior=prior, metrics=metrics, batch=batch, device=device)
-    if is_first_process():
+    if _is_first_process():
         typer.echo(summarise(table, [*metrics, "gain", "seconds"]).to_string())
 
 
 @app.command()
 def benchmark(
     data: Annotated[Path, Argument(help="A folder with test/<set>/ and levin/, or of pictures.")],
-    output: Annotated[Path, Option("--output", "-o", help="The sweep's folder. It resumes.")],
+    output: Folder,
     count: Annotated[int | None, Option(min=1, help="Pictures a set. Default: all.")] = None,
     slow: Annotated[int, Option(min=1, help="Pictures a set for the slow methods.")] = 2,
     prior: PriorName = None,
@@ -175,28 +171,23 @@ def benchmark(
     device: Device = None,
 ) -> None:
     """Rank every method, and write benchmark.csv and benchmark.md into the output folder."""
-    from cldps_lib.devices import is_first_process
     from cldps_lib.evaluation.benchmark import benchmark_cases, run_benchmark, write_report
     from cldps_lib.evaluation.metrics import METRICS, OFFLINE
 
     cases, metrics = benchmark_cases(data, count), list(METRICS if lpips else OFFLINE)
     table = run_benchmark(cases, output, slow, prior=prior, metrics=metrics, device=device)
-    if is_first_process():
+    if _is_first_process():
         typer.echo(write_report(table, output))
 
 
 @app.command()
 def speed(
-    output: Annotated[
-        Path, Option("--output", "-o", help="The folder for the tables. It resumes.")
-    ],
-    size: Annotated[
-        list[str] | None, Option(help="Repeatable: 256px, 1MP or 12MP. Default: all.")
-    ] = None,
+    output: Folder,
+    size: Annotated[list[str] | None, Option(help="Repeatable: 256px, 1MP or 12MP.")] = None,
     ratios: Annotated[bool, Option(help="Also race the peers, which takes minutes.")] = True,
 ) -> None:
     """Time every method, training and each interface, at each size that suits it."""
-    from cldps_lib.evaluation.timing import SIZES, time_everything
+    from cldps_lib.evaluation.speed import SIZES, time_everything
 
     typer.echo(time_everything(output, size or list(SIZES), ratios))
 

@@ -12,8 +12,8 @@ from matplotlib.text import Text
 from torch import Tensor
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.evaluation.cases import Case
-from cldps_lib.evaluation.sweep import restored_picture
+from cldps_lib.evaluation import Case
+from cldps_lib.evaluation.runs import restored_picture
 from cldps_lib.evaluation.tables import CASE
 from cldps_lib.images.files import PathLike, as_text
 from cldps_lib.images.pictures import to_pixels

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cldps_lib import previews
-from cldps_lib.devices import pick_device
-from cldps_lib.diffusion.loading import PriorLike, load_prior
+from cldps_lib.diffusion import PriorLike, load_prior
 from cldps_lib.errors import check_choice
+from cldps_lib.images import previews
 from cldps_lib.images.files import PathLike
 from cldps_lib.images.pictures import (
     ImageLike,
@@ -21,9 +20,9 @@ from cldps_lib.images.pictures import (
     to_tensor,
 )
 from cldps_lib.methods import Method, Problem, configure, solve
-from cldps_lib.methods.settings import checked
-from cldps_lib.operators.base import Operator
-from cldps_lib.operators.protocols import FAMILIES
+from cldps_lib.nn import pick_device
+from cldps_lib.nn.settings import checked
+from cldps_lib.operators import FAMILIES, Operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +38,8 @@ class Result:
     @property
     def spread(self) -> Pixels | None:
         """The samples' standard deviation at each pixel, if there are two or more."""
-        return (
-            None if self.samples is None or len(self.samples) < 2 else self.samples.std(0, ddof=1)
-        )
+        samples = self.samples
+        return None if samples is None or len(samples) < 2 else samples.std(0, ddof=1)
 
     def draw_blur(self) -> Pixels | None:
         """The blur as a grey picture: a kernel, or the streaks that a grid of dots would leave."""
@@ -90,6 +88,9 @@ def restore(
         device: such as "cpu" or "cuda:1". None takes a GPU if there is one.
         progress: whether to show a progress bar.
         settings: changes to the method's settings, such as `steps=10` or `samples=4`.
+
+    >>> restore(np.zeros((8, 12))).image.shape
+    (8, 12)
     """
     solver, where = configure(method, preset, **settings), pick_device(device)
     check_choice("blur family", blur, ("auto", *FAMILIES))

@@ -5,9 +5,9 @@ import torch
 from hypothesis import settings
 
 from cldps_lib import cli
+from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import simulate
 from cldps_lib.images.pictures import Picture, save_picture, to_pixels
-from cldps_lib.samples import sample_pictures
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

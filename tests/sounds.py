@@ -67,9 +67,11 @@ def drums(seed, seconds=3):
     rng, t = np.random.default_rng(seed), np.arange(RATE) / RATE
 
     def hit(gap):
-        hiss = rng.standard_normal(RATE)
+        noise_power = rng.standard_normal(RATE)
         kick = 2 * np.sin(2 * np.pi * (55 * t - 2 * np.exp(-30 * t))) * np.exp(-9 * t)
-        snare = (hiss + np.sin(2 * np.pi * 190 * t)) * np.exp(-16 * t)
-        return (kick, snare, 0.3 * np.diff(hiss, prepend=0) * np.exp(-6 * t))[rng.integers(3)]
+        snare = (noise_power + np.sin(2 * np.pi * 190 * t)) * np.exp(-16 * t)
+        return (kick, snare, 0.3 * np.diff(noise_power, prepend=0) * np.exp(-6 * t))[
+            rng.integers(3)
+        ]
 
     return _arrange(hit, rng, seconds, (0.2, 0.4))

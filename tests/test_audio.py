@@ -18,11 +18,11 @@ from cldps_lib import InputError, dereverberate
 from cldps_lib.audio import dereverberation, methods
 from cldps_lib.audio.evaluation import in_room, in_step, si_sdr, simulated_room, true_decay
 from cldps_lib.audio.room import Room
-from cldps_lib.audio.spectra import RATE, analyse, consistent, power, synthesise
+from cldps_lib.audio.spectra import RATE, analyse, consistent, synthesise
 from cldps_lib.audio.voices import mono
-from cldps_lib.diffusion import ddrm
-from cldps_lib.diffusion.samplers import Noise
+from cldps_lib.diffusion import Noise, ddrm
 from cldps_lib.methods import gibbsddrm
+from cldps_lib.nn import power
 
 VOICE = Path(__file__).parent.parent / "data" / "voice.flac"
 QUICK = {"steps": 2, "taps": 16}
@@ -67,10 +67,11 @@ def test_langevin_steps_find_a_known_filter_and_the_fft_diagonalises_it():
     expected = torch.zeros(12, dtype=torch.cfloat)
     expected[4], expected[9] = 0.3, -0.2j
     assert (model.echoes - expected).abs().max() < 0.05
-    predicted = model.spectra(model.invert(model.gains * model.transform(state)))
+    predicted = model.spectra(model.invert(model.otf * model.transform(state)))
     assert power(predicted - model.wet).mean() < 0.01 * power(model.wet).mean()
 
 
+@pytest.mark.slow
 def test_it_beats_wpe_and_estimates_the_decay(dry, wet, room):
     result, baseline = dereverberate(wet, RATE), dereverberate(wet, RATE, "wpe")
     assert si_sdr(result.audio, dry) > si_sdr(baseline.audio, dry) + 0.5 > si_sdr(wet, dry) + 1
@@ -187,6 +188,7 @@ def test_a_users_own_prior_trains_and_loads(command, wet, tmp_path):
     assert not np.allclose(own, shipped, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_command_names_it():
     script = "import sys; sys.modules['soundfile'] = None; from cldps_lib.cli import main; main()"
     arguments = [sys.executable, "-c", script, "dereverberate", VOICE, "-o", "unused.wav"]
@@ -215,6 +217,7 @@ def test_music_and_singing_are_not_harmed_wet_or_dry(seed, room):
         assert "left as it was: it " in result.note
 
 
+@pytest.mark.slow
 def test_one_bump_does_not_make_a_wet_voice_pass_for_dry(dry, wet):
     bumped, after = wet / 8, slice(2 * RATE, None)
     bumped[8000:9600] += 0.8 * np.sin(np.arange(1600) / 5) * np.exp(-np.arange(1600) / 200)

@@ -7,23 +7,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cldps_lib import restore
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.evaluation import simulate
-from cldps_lib.evaluation.metrics import aligned_psnr, psnr
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import load_prior
+from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood, conjugate_gradients
+from cldps_lib.estimation import restoration
+from cldps_lib.estimation.borders import with_borders
+from cldps_lib.estimation.fit import VIEWS, Fit
+from cldps_lib.estimation.polar_search import refine_polar
+from cldps_lib.estimation.restoration import posterior_mean
+from cldps_lib.evaluation import aligned_psnr, psnr, simulate
 from cldps_lib.images.pictures import to_pixels, to_tensor
-from cldps_lib.methods.blurfit import method, restoration
-from cldps_lib.methods.blurfit.borders import with_borders
-from cldps_lib.methods.blurfit.fit import VIEWS, Fit, resized
-from cldps_lib.methods.blurfit.method import BlurFit
-from cldps_lib.methods.blurfit.solver import LightModel, conjugate_gradients, posterior_mean
-from cldps_lib.methods.blurfit.sweep_search import refine_sweep
-from cldps_lib.operators.camera import Capture, Exposure
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernel_fit import centroid, resampled
-from cldps_lib.operators.kernels import disc_kernel, gaussian_kernel, line_kernel, shake_kernel
-from cldps_lib.operators.planned import plan
-from cldps_lib.operators.sweeps import Rotation, Zoom
-from cldps_lib.samples import sample_pictures
+from cldps_lib.methods import BlurFit, blurfit
+from cldps_lib.nn import resize
+from cldps_lib.operators import (
+    Capture,
+    Convolution,
+    Exposure,
+    Rotation,
+    Zoom,
+    centroid,
+    disc_kernel,
+    gaussian_kernel,
+    line_kernel,
+    plan,
+    resampled,
+    shake_kernel,
+)
 
 QUICK = {"rounds": 4, "steps": 6}
 BLURS = [
@@ -72,15 +81,15 @@ def test_conjugate_gradients_solves_a_small_system():
 def test_the_light_models_jacobian_is_its_derivative():
     x, step = 0.2 + 0.6 * torch.rand(2, 1, 3, 24, 24, dtype=torch.float64)
     blur = plan(BLURS[3], x)
-    here, there = LightModel(blur, x, 2.2), LightModel(blur, x + 1e-7 * step, 2.2)
-    torch.testing.assert_close(
-        (there.prediction - here.prediction) / 1e-7, here.push(step), atol=1e-5, rtol=0
-    )
+    model = Likelihood(0 * x, blur, 2.2)
+    (_, here, jvp, vjp), there = model.linearised(x), model.linearised(x + 1e-7 * step)[1]
+    torch.testing.assert_close((here - there) / 1e-7, jvp(step), atol=1e-5, rtol=0)
+    torch.testing.assert_close((jvp(step) * x).sum(), (step * vjp(x)).sum())
 
 
 def test_the_detector_names_each_family():
     cases = simulate(sample_pictures(4))
-    assert [BlurFit().survey(case.y).family for case in cases] == [case.family for case in cases]
+    assert [BlurFit().classify(case.y).family for case in cases] == [case.family for case in cases]
 
 
 @pytest.mark.parametrize(
@@ -109,8 +118,8 @@ def test_refinement_finds_a_lopsided_exposure_and_the_centre(sharp):
     truth = Rotation(6, (0.4, 0.55), ramp / ramp.sum())
     start = Fit(Rotation(6, (0.42, 0.53), torch.full_like(ramp, 1 / VIEWS)), 0.01)
     with torch.no_grad():
-        found = refine_sweep(load_prior(), measured(truth, sharp), start, 14).blur
-    assert found.exposure[-40:].sum() > 1.15 * found.exposure[:40].sum()
+        found = refine_polar(load_prior(), measured(truth, sharp), start, 14).blur
+    assert found.weights[-40:].sum() > 1.15 * found.weights[:40].sum()
     assert math.dist(found.centre, truth.centre) < 0.9 * math.dist(start.blur.centre, truth.centre)
 
 
@@ -167,11 +176,12 @@ def test_tiles_leave_no_seams(sharp, monkeypatch):
 @pytest.mark.parametrize(
     "blur", [Convolution(gaussian_kernel(9, 61)), Rotation(12)], ids=["kernel", "sweep"]
 )
+@pytest.mark.slow
 def test_a_large_blur_is_fitted_once_at_a_smaller_scale(blur, sharp, monkeypatch):
-    monkeypatch.setattr(method, "SWEEP_SIDE", 256)
-    x = resized(sharp, [501, 640]).clamp(0, 1)
+    monkeypatch.setattr(blurfit, "POLAR_SIDE", 256)
+    x = resize(sharp, [501, 640]).clamp(0, 1)
     y = measured(blur, x, 0.005)
-    assert BlurFit().survey(y).shrink > 1.5
+    assert BlurFit().classify(y).shrink > 1.5
     result = restore(to_pixels(y), **QUICK)
     assert gain(result, y, x) > 2
     assert psnr(result.operator(x), blur(x)) > 33
@@ -181,5 +191,8 @@ def test_a_wrong_kernel_is_seen_to_ring_and_the_right_one_is_not(sharp):
     right, wrong = (Convolution(line_kernel(31, angle)) for angle in (0, 70))
     y = measured(right, sharp)
     with torch.no_grad():
-        results = [posterior_mean(load_prior(), y, Fit(k, 0.01), 4).frame() for k in (right, wrong)]
+        models = [Fit(k, 0.01).likelihood(y) for k in (right, wrong)]
+        results = [
+            m.blur.frame(posterior_mean(DataGuided(load_prior(), m, 0.01), 4)) for m in models
+        ]
     assert [restoration.rings(x, y) for x in results] == [False, True]

@@ -52,6 +52,7 @@ def test_mistakes_get_a_message(command, photos, arguments, message):
     assert message in command("restore", photos / "cat.png", *arguments)
 
 
+@pytest.mark.slow
 def test_the_library_needs_no_extra_and_the_command_starts_without_torch():
     script = """
 import sys, cldps_lib.cli
@@ -65,6 +66,7 @@ assert not extras & set(sys.modules), extras & set(sys.modules)
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_failure_prints_one_line_and_no_traceback(photos, tmp_path):
     (tmp_path / "prior.safetensors").write_text("damaged")
     arguments = [

@@ -9,19 +9,26 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cldps_lib.contrastive import toy
-from cldps_lib.contrastive.dense import DenseEncoder
-from cldps_lib.contrastive.encoder import log_softmax, logits, similarity
-from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
-from cldps_lib.contrastive.moco import ColourHead, MoCo, info_nce
-from cldps_lib.contrastive.pairs import Pairs
-from cldps_lib.contrastive.patches import PatchEncoder, cut_patches
-from cldps_lib.diffusion.guidance import gradient
-from cldps_lib.diffusion.schedules import alpha_bars
+from cldps_lib.contrastive import (
+    ColourHead,
+    DenseEncoder,
+    MoCo,
+    PatchEncoder,
+    load_encoder,
+    log_softmax,
+    logits,
+    shipped_encoder,
+    similarity,
+)
+from cldps_lib.contrastive.patches import cut_patches
+from cldps_lib.datasets import toy
+from cldps_lib.datasets.pairs import Pairs
+from cldps_lib.datasets.photos import Photos
+from cldps_lib.diffusion import alpha_bars, gradient
 from cldps_lib.methods import Problem, configure, solve
-from cldps_lib.operators.convolution import Convolution
+from cldps_lib.nn import dihedral, undo_dihedral
+from cldps_lib.operators import Convolution
 from cldps_lib.operators.protocols import BENCHMARK
-from cldps_lib.photos import Photos, turn, turn_back
 
 
 def units(*shape):
@@ -33,9 +40,12 @@ def small():
 
 
 def test_info_nce_counts_the_positive():
-    same = units(1, 8)
-    assert info_nce(same, same, same.expand(20, 8), 0.07) == pytest.approx(math.log(21))
-    assert 0 <= info_nce(same, same, -same.expand(20, 8), 0.07) < 1e-6
+    same, moco = units(1, 128).float(), MoCo(small(), 20, 0.996)
+    moco.queue[:] = same
+    assert moco(same, same) == pytest.approx(math.log(21))
+    assert moco(*[same.expand(3, -1)] * 2) == pytest.approx(math.log(23))  # and its batch mates
+    moco.queue[:] = -same
+    assert 0 <= moco(same, same) < 1e-6
 
 
 def test_the_softmax_gradient_matches_finite_differences_and_eq_13():
@@ -83,7 +93,7 @@ def test_a_guidance_step_raises_the_similarity(sampler, dictionary):
     assert after > before
 
 
-def test_a_full_dense_step_lands_on_the_towers_output():
+def test_a_full_dense_step_lands_on_the_measurement_encoders_output():
     encoder, x = DenseEncoder().eval(), 0.4 + 0.05 * torch.rand(1, 3, 30, 41)
     y = x + 0.03 * torch.randn_like(x)
     keys, queries = encoder.keys(y), encoder.encode(x, 0.05, False)[0]
@@ -108,12 +118,12 @@ def test_the_colour_head_can_learn_a_dark_picture():
 def test_one_update_moves_the_key_encoder_by_0_004_and_queues_the_keys():
     encoder = small()
     moco, keys = MoCo(encoder, 16, 0.996), units(4, 128).float()
-    before = moco.follower.projection.bias.clone()
+    before = moco.momentum_encoder.projection.bias.clone()
     with torch.no_grad():
         encoder.projection.bias += 1
     moco(keys, keys)
     moco.update(encoder)
-    torch.testing.assert_close(moco.follower.projection.bias, before + 0.004)
+    torch.testing.assert_close(moco.momentum_encoder.projection.bias, before + 0.004)
     assert torch.equal(moco.queue[:4], keys)
     assert len(moco.queue) == 16
     assert all(any(torch.equal(stored, key) for key in keys) for stored in encoder.dictionary[:4])
@@ -125,19 +135,19 @@ def test_a_patchs_feature_ignores_its_batch_mates_even_in_training(backbone):
     torch.testing.assert_close(encoder.keys(y)[:1], encoder.keys(y[:1]), atol=1e-4, rtol=0)
 
 
-def test_query_and_key_views_coincide_when_nothing_is_blurred(photos):
+def test_query_and_key_views_show_the_same_places_of_x_and_y(photos):
     rng = np.random.default_rng(0)
     x, y = Pairs(Photos(photos), {("benchmark", "none"): 1}, size=96).batch(0, 3, rng)
     assert (y - x).std() == pytest.approx(0.02, rel=0.05)  # the same place, turn and colours
-    queries, keys = PatchEncoder("small").views(x, x.clone(), rng)
+    queries, keys = PatchEncoder("small").views(x, 1 - x, rng)
     assert queries.shape == (12, 3, 64, 64)
-    assert torch.equal(queries, keys)
+    torch.testing.assert_close(keys, 1 - queries)  # the same places, each of its own picture
 
 
 @pytest.mark.parametrize("index", range(8))
 def test_turns_are_undone(index):
     x = torch.rand(3, 5)
-    assert torch.equal(turn_back(turn(x, index), index), x)
+    assert torch.equal(undo_dihedral(dihedral(x, index), index), x)
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.integers(8, 40), st.floats(0.2, 1))

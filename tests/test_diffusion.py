@@ -4,13 +4,26 @@ from itertools import pairwise
 import pytest
 import torch
 
-from cldps_lib.diffusion.guidance import cosine_weight, guided, score_weight, step_weight
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.diffusion.samplers import SAMPLERS, Noise, ddpm, ddpm_step, dpmpp
-from cldps_lib.diffusion.schedules import alpha_bars, ddpm_levels, karras_levels, to_vp, vp_gain
-from cldps_lib.diffusion.tiling import at_fixed_size
-from cldps_lib.evaluation.metrics import psnr
-from cldps_lib.samples import sample_pictures
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import (
+    SAMPLERS,
+    Noise,
+    alpha_bars,
+    ddpm,
+    ddpm_step,
+    guided,
+    karras_levels,
+    load_prior,
+    step_weight,
+    to_vp,
+)
+from cldps_lib.diffusion.guidance import cosine_weight, score_weight
+from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood
+from cldps_lib.diffusion.published import TimestepPrior
+from cldps_lib.diffusion.samplers import dpmpp
+from cldps_lib.diffusion.schedules import ddpm_levels, vp_gain
+from cldps_lib.evaluation import psnr, simulate
+from cldps_lib.operators import plan
 
 MEAN, STD = 0.3, 0.5
 
@@ -119,12 +132,15 @@ def test_the_cosine_schedule_decays():
 
 @pytest.mark.parametrize("shape", [(32, 32), (5, 70), (50, 33)])
 def test_a_fixed_size_network_tiles_any_picture(shape):
-    def double(tile):
+    def network(tile, t):
         assert tile.shape[-2:] == (32, 32)
-        return 2 * tile
+        return tile
 
-    x = torch.rand(2, 3, *shape)
-    torch.testing.assert_close(at_fixed_size(double, x, 32), 2 * x)
+    x, prior = (
+        torch.rand(2, 3, *shape),
+        TimestepPrior(torch.nn.Identity(), network, alpha_bars(), 32, "sample"),
+    )
+    torch.testing.assert_close(prior(x, 0.1), (to_vp(x, 0.1) + 1) / 2)
 
 
 def test_the_shipped_prior_denoises_and_its_tiles_leave_no_seam():
@@ -132,3 +148,11 @@ def test_the_shipped_prior_denoises_and_its_tiles_leave_no_seam():
     noisy = x + 0.1 * torch.randn_like(x)
     assert psnr(prior(noisy, 0.1), x) > 32
     assert (prior(noisy, 0.1) - prior.prior(noisy, 0.1)).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS.values())
+def test_plug_and_play_guidance_fits_any_sampler(sampler):
+    (case,) = simulate(sample_pictures(1, 64), ["rotation"])
+    guide = DataGuided(load_prior(), Likelihood(case.y, plan(case.operator, case.y)), case.noise)
+    x = sampler(guide, case.y, karras_levels(8, 0.1, 0.02), Noise([0]))
+    assert psnr(x, case.x) > psnr(case.y, case.x) + 1.5

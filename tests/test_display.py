@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from cldps_lib import InputError, restore
-from cldps_lib.studio import restored_page
-from cldps_lib.workbook import check_parameters
+from cldps_lib.workbook.book import check_parameters
+from cldps_lib.workbook.widgets import restored_page
 
 
 @pytest.mark.parametrize("shape", [(40, 2000), (30, 20, 2), (30, 20, 4)])

@@ -5,11 +5,14 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 import torch
 
 from cldps_lib import checkpoints
-from cldps_lib.contrastive.loading import load_encoder
+from cldps_lib.contrastive import load_encoder
 from cldps_lib.evaluation import read_table
+
+pytestmark = pytest.mark.slow
 
 
 def torchrun(*arguments):

@@ -6,21 +6,42 @@ import pytest
 import torch
 
 from cldps_lib import InputError, checkpoints
-from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
-from cldps_lib.evaluation import read_table, simulate, sweep, write_table
+from cldps_lib.contrastive import load_encoder, shipped_encoder
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.evaluation import (
+    aligned_psnr,
+    paired,
+    psnr,
+    read_table,
+    simulate,
+    sweep,
+    write_table,
+)
 from cldps_lib.evaluation.benchmark import ENTRIES, ranking, run_benchmark, write_report
-from cldps_lib.evaluation.metrics import aligned_psnr, distribution_distances, psnr, ssim
-from cldps_lib.evaluation.sweep import restored_picture
-from cldps_lib.evaluation.tables import paired, to_markdown
+from cldps_lib.evaluation.metrics import distribution_distances, ssim
+from cldps_lib.evaluation.runs import restored_picture
+from cldps_lib.evaluation.tables import to_markdown
 from cldps_lib.methods import Solution, configure
-from cldps_lib.samples import sample_pictures
 
 
 def test_psnr_clamps_and_never_stretches():
     x = 0.8 * torch.rand(1, 3, 32, 32)
     assert psnr(x + 0.1, x) == pytest.approx(20)
     assert psnr(torch.full_like(x, 5), torch.full_like(x, 0.9)) == pytest.approx(20)
-    assert ssim(x, x) == pytest.approx(1)
+
+
+def test_ssim_has_its_papers_constants_and_window():
+    dark, light = (
+        torch.full((1, 3, 32, 32), 0.02).double(),
+        torch.full((1, 3, 32, 32), 0.04).double(),
+    )
+    assert ssim(dark, light) == pytest.approx((2 * 0.02 * 0.04 + 1e-4) / (0.02**2 + 0.04**2 + 1e-4))
+    from torchmetrics.functional.image import structural_similarity_index_measure as peer
+
+    x = sample_pictures(1, 64)["astronaut"]
+    y = (x + 0.1 * torch.randn_like(x)).clamp(0, 1)
+    theirs = peer(y, x, data_range=1.0, return_full_image=True)[1][..., 5:-5, 5:-5].mean()
+    assert ssim(y, x) == pytest.approx(theirs.item(), abs=1e-4)
 
 
 def test_aligned_psnr_forgives_five_pixels_and_no_more():
@@ -42,7 +63,7 @@ def test_a_case_does_not_depend_on_its_neighbours(small_cases):
 
 
 def test_a_killed_sweep_resumes_where_it_stopped(small_cases, tmp_path, monkeypatch):
-    module, calls = sys.modules["cldps_lib.evaluation.sweep"], []
+    module, calls = sys.modules["cldps_lib.evaluation.runs"], []
     solve = module.solve
 
     def fragile(method, problem):
@@ -81,6 +102,9 @@ def test_other_settings_weights_or_pictures_never_reuse_a_row(small_cases, tmp_p
 def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tmp_path):
     def mine(problem):
         assert (problem.blur, problem.y.shape) == ("auto", (1, 3, 48, 48))
+        (case,) = (case for case in small_cases if [case.seed] == problem.seeds)
+        assert torch.equal(problem.y, case.y)
+        assert set(vars(problem)) == {"y", "prior", "seeds", "blur", "callback", "progress"}
         return Solution(problem.y + 0.2)
 
     entries = {name: ENTRIES[name] for name in ("input", "DDRM (true blur)")} | {"a|<b>": mine}

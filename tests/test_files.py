@@ -11,11 +11,10 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from cldps_lib import InputError, restore
+from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.images.metadata import Metadata
 from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernels import disc_kernel
-from cldps_lib.samples import sample_pictures
+from cldps_lib.operators import Convolution, disc_kernel
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 

@@ -1,34 +1,30 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 from cldps_lib import restore
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import Noise, gradient, langevin, load_prior
 from cldps_lib.diffusion.ddrm import Etas, ddrm_step, gibbs
-from cldps_lib.diffusion.guidance import gradient
-from cldps_lib.diffusion.langevin import langevin
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.diffusion.samplers import Noise
-from cldps_lib.evaluation import simulate, sweep
-from cldps_lib.evaluation.metrics import aligned_psnr, psnr
-from cldps_lib.evaluation.speed import kernel_problem
-from cldps_lib.evaluation.sweep import Informed
+from cldps_lib.estimation import deconvolution
+from cldps_lib.estimation.kernel_fit import KernelFit
+from cldps_lib.evaluation import Informed, aligned_psnr, psnr, simulate, sweep
 from cldps_lib.images.pictures import to_pixels, to_tensor
-from cldps_lib.methods import Problem, configure, deconvolution, solve
+from cldps_lib.methods import Problem, configure, solve
 from cldps_lib.methods.ddrm import DDRM
 from cldps_lib.methods.dps import DPS
-from cldps_lib.operators.canvas import kernel_gains
-from cldps_lib.operators.convolution import convolve_valid
-from cldps_lib.operators.kernel_fit import KernelFit, centred, centroid
-from cldps_lib.operators.kernels import gaussian_kernel, path_kernel
-from cldps_lib.samples import sample_pictures
+from cldps_lib.operators import Convolution, centred, centroid, gaussian_kernel, path_kernel, to_otf
+from cldps_lib.operators.fourier import convolve_valid
 
 
 class Circular:
     """A spectral model that is not the library's: circular convolution, fully observed."""
 
-    def __init__(self, y, gains, noise_level):
-        self.y, self.gains, self.noise_level, self.log = y, gains, torch.tensor(noise_level), []
+    def __init__(self, y, otf, noise_level):
+        self.y, self.otf, self.noise_level, self.log = y, otf, torch.tensor(noise_level), []
 
     def transform(self, x):
         return torch.fft.rfft2(x, norm="ortho")
@@ -80,7 +76,18 @@ def test_the_official_preset_makes_310_network_calls_and_105000_langevin_steps(m
 
 @pytest.mark.parametrize("n", [7, 8])
 def test_the_cached_kernel_gradient_is_autograds(n):
-    fit, energy, kernel = kernel_problem(torch.rand(2, 3, 24, 24, dtype=torch.float64), n)
+    (x, y), kernel = torch.rand(2, 2, 3, 24, 24).double(), torch.rand(2, n, n).double()
+    fit = KernelFit(
+        *(torch.fft.rfft2(z, norm="ortho") for z in (x, y)), torch.ones(()), (24, 24), n
+    )
+
+    def energy(k):
+        taps = product(range(n), repeat=2)
+        views = (
+            k[:, i, j, None, None, None] * x.roll((i - n // 2, j - n // 2), (2, 3)) for i, j in taps
+        )
+        return (y - sum(views)).square().sum() / 2
+
     torch.testing.assert_close(fit.gradient(kernel), gradient(energy, kernel))
 
 
@@ -122,6 +129,7 @@ def test_centring():
     assert centroid(centred(kernel)).abs().max() < 1e-6
 
 
+@pytest.mark.slow
 def test_our_ddrm_agrees_with_deepinvs(monkeypatch):
     """Step for step, with both samplers' random draws set to zero."""
     import deepinv
@@ -135,8 +143,8 @@ def test_our_ddrm_agrees_with_deepinvs(monkeypatch):
         (3, 64, 64), kernel[None, None], noise_model=deepinv.physics.GaussianNoise(0.02)
     )
     y, levels = physics(x), np.geomspace(1, 0.01, 15)
-    gains = kernel_gains(kernel[None], (64, 64))
-    model = Circular(y, gains * (gains.abs() > 0.02), 0.02)  # deepinv drops gains below the noise
+    otf = to_otf(kernel[None], (64, 64))
+    model = Circular(y, otf * (otf.abs() > 0.02), 0.02)  # deepinv drops otf below the noise
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
     monkeypatch.setattr(Noise, "like", lambda self, x: torch.zeros_like(x))
     theirs = deepinv.sampling.DDRM(lambda x, s: prior(x, float(s)), levels)(y, physics)
@@ -156,6 +164,7 @@ def test_gibbsddrm_finds_the_kernel_of_a_picture_with_real_borders():
     assert aligned_psnr(result.operator(x), y) > 31
 
 
+@pytest.mark.slow
 def test_every_baseline_improves_on_gaussian_blur(tmp_path):
     methods = {name: name for name in ("pan", "fastem", "blinddps")} | {
         "dps": Informed(DPS),
@@ -163,6 +172,15 @@ def test_every_baseline_improves_on_gaussian_blur(tmp_path):
     }
     table = sweep(methods, simulate(sample_pictures(1, 128), ["gaussian"]), tmp_path)
     assert (table["aligned_gain"] > 0.3).all(), table[["method", "aligned_gain"]]
+
+
+@pytest.mark.slow
+def test_selfdeblur_fits_y_with_a_sharper_picture():
+    x = sample_pictures(1, 64)["astronaut"].mean(1, keepdim=True).expand(1, 3, -1, -1)
+    y = Convolution(gaussian_kernel(1.2, 9))(x)
+    result = restore(to_pixels(y), "selfdeblur", size=9, first_width=1.2, smoothing=0)
+    assert psnr(result.operator(to_tensor(result.image)), y) > 32
+    assert aligned_psnr(to_tensor(result.image), x) > aligned_psnr(y, x) + 0.3
 
 
 def test_a_gain_that_is_only_rounding_error_counts_as_zero():

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from cldps_lib import checkpoints
+from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.methods import METHODS
 from cldps_lib.recipes import RECIPES, train_recipe
-from cldps_lib.samples import sample_pictures
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

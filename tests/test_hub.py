@@ -3,14 +3,12 @@
 import pytest
 import torch
 
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.evaluation import simulate, sweep
-from cldps_lib.evaluation.metrics import lpips, psnr
-from cldps_lib.evaluation.sweep import distances
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import load_prior
+from cldps_lib.evaluation import distances, psnr, simulate, sweep
+from cldps_lib.evaluation.metrics import lpips
 from cldps_lib.methods import Problem, configure, solve
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernels import gaussian_kernel
-from cldps_lib.samples import sample_pictures
+from cldps_lib.operators import Convolution, gaussian_kernel
 
 pytestmark = pytest.mark.hub
 

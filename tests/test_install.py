@@ -9,7 +9,7 @@ import pytest
 from skimage.filters import gaussian, sobel_v
 from skimage.io import imread
 
-from cldps_lib.samples import CLOCK
+from cldps_lib.datasets.samples import CLOCK
 
 ROOT = Path(__file__).parent.parent
 PIP = [sys.executable, "-m", "pip", "--quiet"]

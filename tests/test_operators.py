@@ -8,11 +8,21 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from cldps_lib import InputError
-from cldps_lib.operators.camera import Exposure, to_linear, to_srgb
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernels import disc_kernel, gaussian_kernel, line_kernel, path_kernel
-from cldps_lib.operators.protocols import BENCHMARK, FAMILIES, PROTOCOLS
-from cldps_lib.operators.sweeps import Rotation, Zoom, bell
+from cldps_lib.operators import (
+    FAMILIES,
+    PROTOCOLS,
+    Convolution,
+    Exposure,
+    Rotation,
+    Zoom,
+    bell,
+    disc_kernel,
+    gaussian_kernel,
+    line_kernel,
+    path_kernel,
+)
+from cldps_lib.operators.camera import to_linear, to_srgb
+from cldps_lib.operators.protocols import BENCHMARK
 
 sides = st.integers(1, 40)
 
@@ -143,6 +153,6 @@ def test_the_camera_gives_8_bits_dense_views_and_both_zoom_directions():
     rng = np.random.default_rng(0)
     captures = [PROTOCOLS["camera"].draw("zoom", rng, 512) for _ in range(12)]
     assert {capture.operator.blur.magnify for capture in captures} == {True, False}
-    assert max(len(capture.operator.blur.exposure) for capture in captures) > 100
+    assert max(len(capture.operator.blur.weights) for capture in captures) > 100
     y = 255 * captures[0].measure(pictures(1, 3, 16, 16), rng)
     torch.testing.assert_close(y, y.round())

@@ -1,12 +1,18 @@
 import re
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 
+import cldps_lib
 from cldps_lib.evaluation import read_table
 from cldps_lib.evaluation.benchmark import report
-from cldps_lib.operators.protocols import FAMILIES
+from cldps_lib.operators import FAMILIES
+from cldps_lib.workbook import RESULTS
 
 ROOT = Path(__file__).parent.parent
 
@@ -37,15 +43,27 @@ def test_the_docs_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
 
 
-def test_imports_point_one_way():
-    layers = [{"diffusion", "operators"}, {"contrastive"}, {"methods"}, {"restore", "evaluation"}]
-    for depth, layer in enumerate(layers):
-        above = set().union(*layers[depth + 1 :])
-        for path in (path for name in layer for path in ROOT.glob(f"cldps_lib/{name}/**/*.py")):
-            imported = re.findall(r"from cldps_lib\.(\w+)", path.read_text(encoding="utf-8"))
-            assert not above & set(imported), path.name
+def test_imports_point_one_way(tmp_path):
+    """The contracts hold, and a kernel that imports the training loop breaks them."""
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(
+        ROOT / "cldps_lib", tmp_path / "cldps_lib", ignore=shutil.ignore_patterns("weights")
+    )
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+    (tmp_path / "cldps_lib/operators/kernels.py").write_text("import cldps_lib.training")
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 1
 
 
+def test_the_names_that_the_docs_show_import():
+    from cldps_lib.checkpoints import SHIPPED, save
+    from cldps_lib.evaluation import distances
+
+    assert callable(save) and callable(distances) and SHIPPED.is_dir()
+    assert callable(cldps_lib.evaluation.sweep) and (RESULTS / "benchmark.csv").exists()
+
+
+@pytest.mark.slow
 def test_the_docs_example_of_extending_runs(photos, tmp_path, monkeypatch, capsys):
     (code,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.S

@@ -2,9 +2,8 @@ import pytest
 import torch
 
 from cldps_lib import InputError
-from cldps_lib.diffusion.loading import load_prior
+from cldps_lib.diffusion import alpha_bars, load_prior, sigma_of, to_vp
 from cldps_lib.diffusion.published import TimestepPrior
-from cldps_lib.diffusion.schedules import alpha_bars, sigma_of, to_vp
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample"])
@@ -23,6 +22,7 @@ def test_a_perfect_network_of_each_kind_returns_the_picture(prediction):
     torch.testing.assert_close(prior(x + sigma * noise, sigma), x)
 
 
+@pytest.mark.slow
 def test_a_diffusers_folder_loads_and_tiles(tmp_path):
     from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
@@ -39,6 +39,7 @@ def test_a_diffusers_folder_loads_and_tiles(tmp_path):
     assert prior(torch.rand(1, 3, 9, 40), sigma).shape == (1, 3, 9, 40)
 
 
+@pytest.mark.slow
 def test_a_guided_diffusion_checkpoint_loads(tmp_path):
     from deepinv.models import DiffUNet
 
@@ -52,6 +53,7 @@ def test_a_guided_diffusion_checkpoint_loads(tmp_path):
     torch.testing.assert_close(prior(x, 0.1)[0, :, 5, 5], torch.tensor([0.45, 0.55, 0.475]))
 
 
+@pytest.mark.slow
 def test_a_pickle_cannot_run_code(tmp_path):
     class Trap:
         def __reduce__(self):

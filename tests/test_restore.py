@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from cldps_lib import DivergenceError, InputError, restore
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.evaluation import simulate, sweep
-from cldps_lib.evaluation.metrics import psnr
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import load_prior
+from cldps_lib.evaluation import psnr, simulate, sweep
 from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import METHODS, Problem, Solution, configure, solve
-from cldps_lib.samples import sample_pictures
 
 QUICK = {
     "blurfit": {"steps": 3, "rounds": 2},
@@ -22,6 +21,7 @@ QUICK = {
 }
 
 
+@pytest.mark.slow
 def test_cldps_sharpens_every_family_without_being_told_which(tmp_path):
     table = sweep({"cldps": "cldps"}, simulate(sample_pictures(3)), tmp_path, metrics=["psnr"])
     assert (table.groupby("family")["gain"].mean() > 1).all()

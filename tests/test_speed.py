@@ -1,14 +1,21 @@
-"""The timing code runs. What it measures is never asserted."""
+"""The timing code times the right things. How long they take is never asserted."""
 
-from cldps_lib.evaluation import speed, timing
-from cldps_lib.operators.sweeps import Zoom
-from cldps_lib.samples import sample_pictures
+import re
+
+import pytest
+import torch
+
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.evaluation import speed
+from cldps_lib.operators import Rotation, Zoom
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_command_writes_a_table_and_resumes(command, tmp_path, monkeypatch):
-    jobs = timing._jobs
-    chosen = ("library, denoised", "command, --help")
-    monkeypatch.setattr(timing, "_jobs", lambda *a: [job for job in jobs(*a) if job[0] in chosen])
+    jobs = speed._jobs
+    chosen = ("library, denoised", "command, --help", "training step, kernels")
+    monkeypatch.setattr(speed, "_jobs", lambda *a: [job for job in jobs(*a) if job[0] in chosen])
     arguments = ("speed", "-o", tmp_path, "--size", "256px", "--no-ratios")
     assert command(*arguments) == 0
     table = (tmp_path / "speed.md").read_text()
@@ -17,5 +24,19 @@ def test_the_command_writes_a_table_and_resumes(command, tmp_path, monkeypatch):
     assert (tmp_path / "speed.md").read_text() == table
 
 
-def test_the_sweeps_race_runs():
-    assert min(speed.sweep_seconds(Zoom(2), sample_pictures(1, 32)["astronaut"])) > 0
+@pytest.mark.parametrize("blur", [Rotation(20), Zoom(2)])
+def test_both_sides_of_an_operators_race_compute_the_same(blur, monkeypatch):
+    monkeypatch.setattr(speed, "seconds", lambda job, repeats: job())
+    _, ours, theirs = speed._operator_race(blur, sample_pictures(1, 64)["astronaut"])
+    assert (ours - theirs).norm() < 0.06 * theirs.norm()
+
+
+def test_both_sides_of_the_langevin_race_take_the_same_walk(monkeypatch):
+    monkeypatch.setattr(speed, "seconds", lambda job, repeats: job())
+    _, ours, theirs = speed._langevin_race(torch.rand(1, 3, 16, 16).double(), 7, 5)
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_the_solvers_race_ends_at_equal_quality_or_better():
+    ours, theirs = map(float, re.findall(r"\d+\.\d+", speed._solver_race(32)[0]))
+    assert ours >= theirs > 20

@@ -8,12 +8,11 @@ import torch
 from torch import nn
 
 from cldps_lib import InputError, plots
-from cldps_lib.evaluation import read_table, simulate, summarise, sweep, write_table
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.evaluation import paired, read_table, simulate, summarise, sweep, write_table
 from cldps_lib.evaluation.benchmark import run_benchmark
-from cldps_lib.evaluation.tables import paired
 from cldps_lib.images import identity
 from cldps_lib.methods import Solution, configure
-from cldps_lib.samples import sample_pictures
 
 
 def test_a_users_changed_method_is_never_answered_from_old_rows(small_cases, tmp_path):

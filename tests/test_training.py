@@ -8,13 +8,15 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from cldps_lib import DivergenceError, InputError, checkpoints, restore, training
-from cldps_lib.contrastive.loading import load_encoder
-from cldps_lib.contrastive.pairs import Pairs
-from cldps_lib.diffusion.prior import Prior
-from cldps_lib.photos import Photos
+from cldps_lib.contrastive import load_encoder
+from cldps_lib.datasets.pairs import Pairs
+from cldps_lib.datasets.photos import Photos
+from cldps_lib.diffusion import Prior
 from cldps_lib.recipes import train_recipe
-from cldps_lib.training import Plan, Task, train
+from cldps_lib.training import Task, TrainingConfig, train
 from cldps_lib.training.denoising import Denoising
+from cldps_lib.training.toy import toy_encoder
+from cldps_lib.workbook import Workbook
 
 TINY = {
     "prior": {"batch": 2, "size": 16},
@@ -39,7 +41,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(recipe, photos, tmp_path, mo
             recipe, photos, tmp_path / name, steps=4, progress=False, **TINY[recipe]
         )
 
-    whole, progress = run("whole.safetensors"), Plan.progress
+    whole, progress = run("whole.safetensors"), TrainingConfig.progress
 
     def interrupt(plan, step, seconds):
         if step == 3:
@@ -48,7 +50,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(recipe, photos, tmp_path, mo
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setitem(train.__kwdefaults__, "save_every", 0)
-        patch.setattr(Plan, "progress", interrupt)
+        patch.setattr(TrainingConfig, "progress", interrupt)
         run("broken.safetensors")
     assert checkpoints.read(tmp_path / "broken.resume")[1]["step"] == 2
     resumed = run("broken.safetensors")
@@ -57,7 +59,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(recipe, photos, tmp_path, mo
 
 
 def test_training_learns_and_the_checkpoint_says_how(photos, tmp_path):
-    network = train(tiny_task(photos), Plan(100, lr=5e-3), tmp_path / "a.safetensors")
+    network = train(tiny_task(photos), TrainingConfig(100, lr=5e-3), tmp_path / "a.safetensors")
     loaded = checkpoints.load(tmp_path / "a.safetensors", Prior)
     (run,) = loaded.history
     assert sum(run["curves"]["denoising"][-30:]) < 0.85 * sum(run["curves"]["denoising"][:30])
@@ -69,20 +71,20 @@ def test_training_learns_and_the_checkpoint_says_how(photos, tmp_path):
 
 def test_a_time_budget_ends_training(photos, tmp_path):
     (run,) = train(
-        tiny_task(photos), Plan(10**6, minutes=0.005), tmp_path / "a.safetensors"
+        tiny_task(photos), TrainingConfig(10**6, minutes=0.005), tmp_path / "a.safetensors"
     ).history
     assert 1 <= run["steps"] < 10**6
 
 
 def test_other_runs_and_files_are_never_overwritten(photos, tmp_path):
     path = tmp_path / "a.safetensors"
-    train(tiny_task(photos), Plan(2), path)
+    train(tiny_task(photos), TrainingConfig(2), path)
     before = path.read_bytes()
     with pytest.raises(InputError, match=r"other settings \(batch\)"):
-        train(tiny_task(photos, batch=2), Plan(2), path)
+        train(tiny_task(photos, batch=2), TrainingConfig(2), path)
     path.with_suffix(".resume").unlink()
     with pytest.raises(InputError, match="exists already"):
-        train(tiny_task(photos), Plan(2), path)
+        train(tiny_task(photos), TrainingConfig(2), path)
     assert path.read_bytes() == before
 
 
@@ -96,10 +98,11 @@ def test_divergence_raises_and_saves_nothing(tmp_path):
             return {"loss": self.network(torch.rand(1, 3, 4, 4), 0.1).mean() * math.nan}
 
     with pytest.raises(DivergenceError, match="Lower the rate"):
-        train(Hopeless(), Plan(3), tmp_path / "a.safetensors")
+        train(Hopeless(), TrainingConfig(3), tmp_path / "a.safetensors")
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_command_trains_the_papers_encoder_and_the_preset_uses_it(command, photos, tmp_path):
     path = tmp_path / "paper.safetensors"
     settings = ["--set", "batch=4", "--set", "queue=16", "--set", "size=96"]
@@ -205,11 +208,11 @@ def test_a_signal_saves_the_step_and_the_run_resumes_exactly(number, photos, tmp
         number, lambda *_: received.append(checkpoints.read(tmp_path / "a.resume"))
     )
     with pytest.raises(KeyboardInterrupt):
-        train(task, Plan(6), tmp_path / "a.safetensors")
+        train(task, TrainingConfig(6), tmp_path / "a.safetensors")
     signal.signal(number, before)
     assert [header["step"] for _, header in received] == [3]
     resumed, whole = (
-        train(tiny_task(photos), Plan(6), tmp_path / f"{n}.safetensors") for n in "ab"
+        train(tiny_task(photos), TrainingConfig(6), tmp_path / f"{n}.safetensors") for n in "ab"
     )
     assert checkpoints.fingerprint(resumed) == checkpoints.fingerprint(whole)
 
@@ -229,3 +232,12 @@ def test_a_number_is_read_as_people_write_it(command, photos, tmp_path):
     settings = ("--set", "lr=.002", "--set", "batch=1", "--set", "size=16")
     assert command("train", "prior", photos, "-o", tmp_path / "a", "--steps", 1, *settings) == 0
     assert checkpoints.load(tmp_path / "a", Prior).history[0]["lr"] == 0.002
+
+
+def test_training_and_restoring_leave_the_callers_random_state_alone(photos, tmp_path):
+    before = torch.get_rng_state()
+    tiny(photos, tmp_path / "a.safetensors")
+    toy_encoder()
+    Workbook("00_test", "smoke")
+    restore(photos / "cat.png", "selfdeblur", iterations=1)
+    assert torch.equal(torch.get_rng_state(), before)

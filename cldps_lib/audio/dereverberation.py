@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
 from tqdm import tqdm
 
-from cldps_lib import checkpoints
 from cldps_lib.audio import screening
 from cldps_lib.audio.methods import WPE, Dried, GibbsDDRM, configure
 from cldps_lib.audio.prior import VoicePrior
@@ -22,12 +21,12 @@ from cldps_lib.audio.recordings import (
     open_recording,
     save_recording,
 )
-from cldps_lib.audio.spectra import RATE, analyse, power, synthesise
-from cldps_lib.devices import pick_device
-from cldps_lib.diffusion.tiling import even_size, starts
+from cldps_lib.audio.spectra import RATE, analyse, synthesise
+from cldps_lib.checkpoints import SHIPPED, cached
 from cldps_lib.errors import DivergenceError
 from cldps_lib.images.files import PathLike
-from cldps_lib.methods.settings import checked
+from cldps_lib.nn import even_size, pick_device, power, starts
+from cldps_lib.nn.settings import checked
 
 STRETCH, OVERLAP = 20, 1  # seconds: each stretch gets a room of its own
 CEILING = 0.999
@@ -124,9 +123,7 @@ def dereverberate(
     """
     solver, where = configure(method, **settings), pick_device(device)
     seed = checked(dereverberate, {"seed": seed})["seed"]
-    network = checkpoints.load(prior or checkpoints.SHIPPED / "voice.safetensors", VoicePrior).to(
-        where
-    )
+    network = cached(prior or SHIPPED / "voice.safetensors", VoicePrior, device=where)
     wet = open_recording(audio, sample_rate)
     (length, channels), overlap = wet.samples.shape, OVERLAP * wet.rate
     size = even_size(length, STRETCH * wet.rate, overlap)

@@ -64,14 +64,10 @@ def true_decay(response: np.ndarray, lags: int) -> np.ndarray:
     return energy / energy[0]
 
 
-def clips(
-    paths: Sequence[Path], count: int, seconds: tuple[float, float] = (3, 12)
-) -> list[np.ndarray]:
-    """Up to `count` recordings, spread over those that are long enough, and cut to length."""
-    sounds = [sound for sound in map(mono, paths) if len(sound) >= seconds[0] * RATE]
-    return [
-        sound[: int(seconds[1] * RATE)] for sound in sounds[:: max(len(sounds) // count, 1)][:count]
-    ]
+def clips(paths: Sequence[Path], count: int) -> list[np.ndarray]:
+    """Up to `count` recordings, spread over those of 3 s or more, and cut to 12 s."""
+    sounds = [sound for sound in map(mono, paths) if len(sound) >= 3 * RATE]
+    return [sound[: 12 * RATE] for sound in sounds[:: max(len(sounds) // count, 1)][:count]]
 
 
 def in_step(dry: np.ndarray, wet: np.ndarray) -> np.ndarray:
@@ -94,18 +90,14 @@ def srmr(sound: np.ndarray) -> float:
     return speech_reverberation_modulation_energy_ratio(torch.tensor(sound), RATE).item()
 
 
-def compare(
-    voices: Sequence[np.ndarray],
-    rooms: Mapping[str, np.ndarray],
-    methods: Mapping[str, Mapping[str, Any]] = COMPARED,
-) -> pd.DataFrame:
+def compare(voices: Sequence[np.ndarray], rooms: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """A row for the wet input and each method, on each voice. The voices take the rooms in turn."""
     rows = []
     for number, dry in enumerate(voices):
         room = list(rooms)[number % len(rooms)]
         wet = in_room(dry, rooms[room])
         reference, results = in_step(dry, wet), {"wet input": (wet, 0.0)}
-        for name, settings in methods.items():
+        for name, settings in COMPARED.items():
             start = time.perf_counter()
             results[name] = dereverberate(wet, RATE, **settings).audio, time.perf_counter() - start
         for name, (sound, seconds) in results.items():

@@ -14,20 +14,12 @@ from pydantic import Field
 from torch import Tensor
 
 from cldps_lib.audio.room import Room
-from cldps_lib.audio.spectra import power, to_spectra, to_state
+from cldps_lib.audio.spectra import to_spectra, to_state
+from cldps_lib.diffusion import Denoiser, Noise
 from cldps_lib.diffusion.ddrm import Etas, gibbs
-from cldps_lib.diffusion.prior import Denoiser
-from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.errors import check_choice
-from cldps_lib.methods.settings import (
-    Count,
-    Level,
-    Natural,
-    Settings,
-    Share,
-    Steps,
-    with_settings,
-)
+from cldps_lib.nn import power
+from cldps_lib.nn.settings import Count, Level, Natural, Settings, Share, Steps, with_settings
 
 Dried = tuple[Tensor, Tensor | None]
 """Dry spectra, and the room's echoes (1, BINS, taps) where a method estimates them."""
@@ -35,7 +27,7 @@ Dried = tuple[Tensor, Tensor | None]
 
 @dataclass(frozen=True)
 class WPE(Settings):
-    """Weighted prediction error, by `nara-wpe`: it removes what earlier frames predict."""
+    """Weighted prediction error, by `nara-wpe` (Nakatani et al., DOI 10.1109/TASL.2010.2052251)."""
 
     taps: Count = 60
     delay: Count = 2

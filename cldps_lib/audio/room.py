@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from cldps_lib.audio.spectra import power, to_spectra, to_state
-from cldps_lib.diffusion.langevin import langevin
-from cldps_lib.diffusion.samplers import Noise
+from cldps_lib.audio.spectra import to_spectra, to_state
+from cldps_lib.diffusion import Noise, langevin
+from cldps_lib.nn import power
 
 BINS_AT_ONCE = 16
 TEMPER = 0.008  # the misfit's variance, as a share of the voice's power. Low keeps draws steady.
@@ -38,7 +38,7 @@ class Room:
 
     def _use(self, echoes: Tensor) -> None:
         self.echoes = echoes  # the filter, less its first tap
-        self.gains = 1 + torch.fft.fft(echoes, self.frames)
+        self.otf = 1 + torch.fft.fft(echoes, self.frames)
 
     def state(self, spectra: Tensor) -> Tensor:
         return to_state(F.pad(spectra, (self.lead, 0)))
@@ -53,7 +53,7 @@ class Room:
         return to_state(torch.fft.ifft(coefficients, norm="ortho"))
 
     def measured(self, estimate: Tensor, sigma: float, noise: Noise) -> Tensor:
-        wet = torch.fft.ifft(self.gains * self.transform(estimate), norm="ortho")
+        wet = torch.fft.ifft(self.otf * self.transform(estimate), norm="ortho")
         wet[..., self.lead :] = self.wet
         return torch.fft.fft(wet, norm="ortho")
 

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.audio.spectra import HOP, RATE, power
+from cldps_lib.audio.spectra import HOP, RATE
+from cldps_lib.nn import power
 
 SHORTEST = 32  # frames: a quarter of a second
 SILENCE = 1e-5  # RMS, below a 16-bit file's last bit

@@ -42,7 +42,3 @@ def to_state(spectra: Tensor) -> Tensor:
 
 def to_spectra(state: Tensor) -> Tensor:
     return torch.complex(state[:, 0], state[:, 1])
-
-
-def power(spectra: Tensor) -> Tensor:
-    return spectra.real**2 + spectra.imag**2

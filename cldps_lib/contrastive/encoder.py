@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cldps_lib.checkpoints import Network
+from cldps_lib.diffusion import alpha_bars, sigma_of
 from cldps_lib.errors import check_choice
 
 DICTIONARY = 1024
@@ -42,6 +43,18 @@ class Encoder(Network, ABC):
     def views(self, x: Tensor, y: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         """The aligned parts of a training pair that the encoder learns from."""
         return x, y
+
+    def training_levels(self, count: int, rng: np.random.Generator) -> Tensor:
+        """The noise levels σ (count,) of a training batch: DDPM's, evenly in t."""
+        return sigma_of(alpha_bars()[rng.integers(1000, size=count)])
+
+    def step_size(self, patches: int) -> float | None:
+        """The weight of the similarity's gradient, if the encoder was trained for one."""
+        return None
+
+    def tempered(self, sigma: float, strength: float) -> float:
+        """The σ at which y counts `strength` times as much, if the queries depend on σ."""
+        return sigma
 
 
 def similarity(queries: Tensor, keys: Tensor) -> Tensor:

@@ -1,22 +1,17 @@
 """Momentum contrast (He et al., "Momentum Contrast for Unsupervised Visual Representation
-Learning"), and the colour-consistency head that CL-DPS adds to it (eq. 16).
+Learning", arXiv:1911.05722), and CL-DPS's colour-consistency head (eq. 16).
 """
 
 import copy
+import math
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from cldps_lib.contrastive.encoder import Encoder
-
-
-def info_nce(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -> Tensor:
-    """Each query (N, d) must find its own key (N, d) among all the keys and the queue (K, d)."""
-    with torch.autocast(queries.device.type, enabled=False):
-        logits = queries @ torch.cat([keys, queue]).T / temperature
-    return F.cross_entropy(logits, torch.arange(len(queries), device=queries.device))
+from cldps_lib.contrastive.encoder import Encoder, logits
 
 
 class MoCo(nn.Module):
@@ -26,21 +21,28 @@ class MoCo(nn.Module):
 
     def __init__(self, encoder: Encoder, size: int, momentum: float) -> None:
         super().__init__()
-        self.follower, self.momentum = copy.deepcopy(encoder).requires_grad_(False), momentum
+        self.momentum_encoder, self.momentum = (
+            copy.deepcopy(encoder).requires_grad_(False),
+            momentum,
+        )
         length = encoder.dictionary.shape[1]
         noise = torch.randn(size, length, generator=torch.Generator().manual_seed(0))
         self.register_buffer("queue", F.normalize(noise, dim=1))
         self.latest = torch.empty(0, length)
 
     def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """InfoNCE for queries (N, d) and the follower's keys, which `update` will queue."""
+        """InfoNCE: each query (N, d) must find its key (N, d) among the others and the queue."""
         self.latest = keys.detach()
-        return info_nce(queries, self.latest, self.queue, self.follower.temperature)
+        with torch.autocast(queries.device.type, enabled=False):
+            others = torch.cat([self.latest, self.queue])
+            scores = logits(queries, self.latest, others, self.momentum_encoder.temperature)
+        scores[:, 1:].diagonal().fill_(-math.inf)  # its own key stands first, and only there
+        return -scores.log_softmax(1)[:, 0].mean()
 
     @torch.no_grad()
     def update(self, encoder: Encoder) -> None:
-        for slow, fast in zip(self.follower.parameters(), encoder.parameters(), strict=True):
-            slow.lerp_(fast, 1 - self.momentum)
+        slow, fast = (list(one.parameters()) for one in (self.momentum_encoder, encoder))
+        get_ema_multi_avg_fn(self.momentum)(slow, fast, None)
         everyone = [self.latest]
         if dist.is_initialized():
             everyone = [torch.empty_like(self.latest) for _ in range(dist.get_world_size())]

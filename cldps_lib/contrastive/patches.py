@@ -11,10 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.contrastive.encoder import Encoder
-from cldps_lib.devices import mixed_precision
-from cldps_lib.diffusion.schedules import to_vp
-from cldps_lib.diffusion.tiling import starts
+from cldps_lib.diffusion import to_vp
 from cldps_lib.errors import InputError, check_choice
+from cldps_lib.nn import mixed_precision, starts
 
 BACKBONES = ("resnet18", "resnet50", "small")
 
@@ -63,17 +62,9 @@ class PatchEncoder(Encoder):
         resize: bool = True,
         channels: int = 3,
     ) -> None:
-        super().__init__(
-            dimension,
-            backbone=backbone,
-            dimension=dimension,
-            patch=patch,
-            stride=stride,
-            temperature=temperature,
-            point=point,
-            resize=resize,
-            channels=channels,
-        )
+        config = {"backbone": backbone, "dimension": dimension, "patch": patch, "stride": stride}
+        config |= {"temperature": temperature, "point": point, "resize": resize}
+        super().__init__(dimension, **config, channels=channels)
         self.patch, self.stride, self.resize = patch, stride, resize
         self.backbone, self.feature_width = _backbone(backbone, channels)
         self.projection = nn.Linear(self.feature_width, dimension)

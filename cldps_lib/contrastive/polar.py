@@ -1,4 +1,4 @@
-"""The tower's view of the whole picture: filter gains from its power spectrum, angle by angle.
+"""Filter gains from a whole picture's power spectrum, angle by angle.
 
 In polar coordinates, turning a picture only shifts its spectrum along the angles. A network that
 is convolutional there learns every direction of motion from each example of one.
@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cldps_lib.networks import zeroed
+from cldps_lib.nn import gated, power, sine_window, zeroed
 
 SIDE = 128  # of the pieces of the half-size picture whose spectra are averaged
 ANGLES, RADII = 48, 48
@@ -18,15 +18,14 @@ def _polar_power(detail: Tensor) -> Tensor:
     """The log power (B, RADII, ANGLES) of grey pictures (B, 1, H, W), over half a turn."""
     height, width = detail.shape[-2:]
     padded = F.pad(detail[:, 0], (0, max(SIDE - width, 0), 0, max(SIDE - height, 0)))
-    taper = torch.sin(torch.pi * (torch.arange(SIDE).to(detail) + 0.5) / SIDE) ** 0.4
     pieces = padded.unfold(1, SIDE, SIDE // 2).unfold(2, SIDE, SIDE // 2)
-    spectra = torch.fft.fft2(pieces * taper[:, None] * taper)
-    power = (spectra.real**2 + spectra.imag**2).mean((1, 2)) / min(height, SIDE) / min(width, SIDE)
-    power = torch.fft.fftshift(power, (1, 2))[:, None, 1:, 1:]
+    spectra = torch.fft.fft2(pieces * sine_window((SIDE, SIDE), detail) ** 0.4)
+    mean = power(spectra).mean((1, 2)) / min(height, SIDE) / min(width, SIDE)
+    mean = torch.fft.fftshift(mean, (1, 2))[:, None, 1:, 1:]
     angles = torch.arange(3 * ANGLES).to(detail) * torch.pi / (3 * ANGLES)
     radii = torch.linspace(1.5 / 63, 1, 2 * RADII).to(detail)[:, None]
     grid = torch.stack([radii * angles.cos(), radii * angles.sin()], -1)
-    fine = F.grid_sample(power, grid.expand(len(power), -1, -1, -1), align_corners=True)
+    fine = F.grid_sample(mean, grid.expand(len(mean), -1, -1, -1), align_corners=True)
     return (F.avg_pool2d(fine.roll(1, -1), (2, 3))[:, 0] + 1e-4).log() / 2 + 3
 
 
@@ -35,16 +34,13 @@ class _Ring(nn.Module):
 
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
-        self.conv = nn.Conv1d(
-            width, 2 * width, 3, padding=dilation, dilation=dilation, padding_mode="circular"
-        )
+        self.conv = nn.Conv1d(width, 2 * width, 3, 1, dilation, dilation, padding_mode="circular")
         self.overall = nn.Linear(2 * width, 2 * width)
         self.mix = nn.Conv1d(width, width, 1, bias=False)
 
     def forward(self, h: Tensor) -> Tensor:
         overall = self.overall(torch.cat([h.mean(2), h.amax(2)], 1))
-        value, gate = (self.conv(h) + overall[..., None]).chunk(2, 1)
-        return h + self.mix(value * F.hardtanh(gate))
+        return h + self.mix(gated(self.conv(h) + overall[..., None]))
 
 
 class PolarGains(nn.Module):
@@ -63,12 +59,8 @@ class PolarGains(nn.Module):
         gains = self.gains(h).to(detail)
         rows = torch.fft.fftfreq(self.window).to(detail)[:, None]
         columns = torch.fft.rfftfreq(self.window).to(detail)
-        angle, radius = (
-            torch.atan2(rows, columns) % torch.pi / torch.pi,
-            2 * torch.hypot(rows, columns),
-        )
-        grid = (2 * torch.stack([angle, radius], -1) - 1).expand(len(h), -1, -1, -1)
+        angle = torch.atan2(rows, columns) % torch.pi / torch.pi
+        grid = 2 * torch.stack([angle, 2 * torch.hypot(rows, columns)], -1) - 1
         wrapped = torch.cat([gains, gains[..., :1]], -1)[:, None]
-        return F.grid_sample(wrapped, grid, padding_mode="border", align_corners=True)[
-            :, 0
-        ], h.mean(2)
+        square = F.grid_sample(wrapped, grid.expand(len(h), -1, -1, -1), "bilinear", "border", True)
+        return square[:, 0], h.mean(2)

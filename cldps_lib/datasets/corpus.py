@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
 from cldps_lib.errors import InputError
@@ -50,3 +51,12 @@ class Corpus(Generic[T]):
             "data": f"{len(self.paths)} {what}, {sha(listing.encode())[:12]}",
             "data_contents": sha(" ".join(filter(None, hashes)).encode()),
         }
+
+
+def window(step: int, count: int, reuse: int, size: int, rng: np.random.Generator) -> list[int]:
+    """The numbers of `count` examples, from a window of `size` that slides along an endless stream.
+
+    Blurring costs about as much as learning, so each example is drawn `reuse` times on average.
+    """
+    newest = count * (step + 1) // reuse + count
+    return (newest - 1 - rng.choice(min(newest, max(size, count)), count, replace=False)).tolist()

@@ -1,7 +1,8 @@
 """DDRM, and the Gibbs sampler that makes it blind, for any operator that a transform diagonalises.
 
-Kawar et al., "Denoising Diffusion Restoration Models"; Murata et al., "GibbsDDRM: A Partially
-Collapsed Gibbs Sampler for Solving Blind Inverse Problems with Denoising Diffusion Restoration".
+Kawar et al., "Denoising Diffusion Restoration Models", arXiv:2201.11793; Murata et al.,
+"GibbsDDRM: A Partially Collapsed Gibbs Sampler for Solving Blind Inverse Problems with Denoising
+Diffusion Restoration", arXiv:2301.12686.
 """
 
 import math
@@ -18,9 +19,9 @@ from cldps_lib.diffusion.samplers import Noise
 
 
 class Spectral(Protocol):
-    """A measurement Y = gains · X + noise, where X is a unitary transform of the signal x."""
+    """A measurement Y = otf · X + noise, where X is a unitary transform of the signal x."""
 
-    gains: Tensor
+    otf: Tensor
     noise_level: Tensor
 
     def transform(self, x: Tensor) -> Tensor: ...
@@ -31,7 +32,7 @@ class Spectral(Protocol):
         """Y. What was not observed is filled in from an estimate of x, made at noise level σ."""
 
     def resample(self, estimate: Tensor, sigma: float, noise: Noise) -> None:
-        """Draw new gains, given an estimate of x."""
+        """Draw a new OTF, given an estimate of x."""
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,17 @@ def ddrm_step(
     if after == 0:
         return estimate
     clean, fresh = model.transform(estimate), model.transform(noise.like(estimate))
-    size = model.gains.abs()
+    size = model.otf.abs()
     seen = size > 1e-7  # below that, a gain is the FFT's rounding error
-    spread = model.noise_level / size.clamp(min=1e-12)  # of Y / gains
+    spread = model.noise_level / size.clamp(min=1e-12)  # of Y / otf
     strong = seen & (spread < after)
 
-    # Each coefficient is clean + pull · (Y / gains − clean) + scatter · fresh, in three cases.
+    # Each coefficient is clean + pull · (Y / otf − clean) + scatter · fresh, in three cases.
     pull = torch.where(strong, etas.strong, math.sqrt(1 - etas.weak**2) * after / spread) * seen
     rest = (after**2 - (etas.strong * spread) ** 2).clamp(min=0).sqrt()
     scatter = torch.where(strong, rest, after * torch.where(seen, etas.weak, etas.null))
-    residual = model.measured(estimate, after, noise) - model.gains * clean
-    state = clean + pull / torch.where(seen, model.gains, 1) * residual + scatter * fresh
+    residual = model.measured(estimate, after, noise) - model.otf * clean
+    state = clean + pull / torch.where(seen, model.otf, 1) * residual + scatter * fresh
     if not seen.all():
         state += ~seen * (after * math.sqrt(1 - etas.null**2)) * model.transform(epsilon)
     return model.invert(state)

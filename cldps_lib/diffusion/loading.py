@@ -1,18 +1,17 @@
 """Turning what a user names as `prior` into a denoiser."""
 
-from functools import lru_cache
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from cldps_lib import checkpoints
-from cldps_lib.devices import mixed_precision
+from cldps_lib.checkpoints import SHIPPED, cached
 from cldps_lib.diffusion.prior import Denoiser, Prior
 from cldps_lib.diffusion.published import load_diffusers, load_guided_diffusion
-from cldps_lib.diffusion.tiling import tiled
 from cldps_lib.errors import InputError
-from cldps_lib.images.files import PathLike, stamp
+from cldps_lib.images.files import PathLike
+from cldps_lib.nn import mixed_precision, tiled
 
 PriorLike = PathLike | Denoiser | None
 
@@ -29,21 +28,19 @@ class Tiled(nn.Module):
             return tiled(lambda tile: self.prior(tile, sigma), x, size=512, overlap=32)
 
 
-@lru_cache(maxsize=2)
-def _load(name: str, version: object, device: torch.device) -> nn.Module:
+def _load(name: str) -> nn.Module:
     path = Path(name)
     if path.suffix in (".pt", ".pth", ".ckpt"):
         if not path.is_file():
             raise InputError(f"There is no checkpoint at {path}. Check the path.")
-        return load_guided_diffusion(path).to(device)
+        return load_guided_diffusion(path)
     if path.is_file() or path.suffix == ".safetensors":
-        return Tiled(checkpoints.load(path, Prior)).to(device)
-    return load_diffusers(name).to(device)
+        return Tiled(checkpoints.load(path, Prior))
+    return load_diffusers(name)
 
 
 def load_prior(prior: PriorLike = None, device: torch.device | str = "cpu") -> Denoiser:
     """The shipped prior, a checkpoint file, a diffusers model's name or folder, or any denoiser."""
     if callable(prior):
         return prior.to(device) if isinstance(prior, nn.Module) else prior
-    name = str(prior or checkpoints.SHIPPED / "prior.safetensors")
-    return _load(name, stamp(name), torch.device(device))
+    return cached(prior or SHIPPED / "prior.safetensors", device=device, load=_load)

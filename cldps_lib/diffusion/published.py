@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cldps_lib.devices import mixed_precision
 from cldps_lib.diffusion.schedules import alpha_bars, sigma_of, to_vp, vp_gain
-from cldps_lib.diffusion.tiling import at_fixed_size
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.files import PathLike
+from cldps_lib.nn import mixed_precision, pad_reflect, tiled
 
 
 class TimestepPrior(nn.Module):
@@ -48,8 +47,10 @@ class TimestepPrior(nn.Module):
                 out = signal * x_t - noise * out
             return (out.clamp(-1, 1) + 1) / 2
 
+        (height, width), size = x.shape[-2:], self.size
+        padded = pad_reflect(x, (0, max(size - height, 0)), (0, max(size - width, 0)))
         with mixed_precision(x.device):
-            return at_fixed_size(denoise, x, self.size)
+            return tiled(denoise, padded, size, size // 4, exact=True)[..., :height, :width]
 
 
 def load_diffusers(name: str) -> TimestepPrior:

@@ -1,4 +1,4 @@
-"""Samplers: functions of a denoiser, a start x at the first noise level, and the levels.
+"""Samplers: functions of a denoiser D, a start x (B, C, H, W), falling levels σ, and noise.
 
 CL-DPS's Algorithms 1 and 2 fail as printed; `docs/paper.md` lists the corrections made here.
 """
@@ -35,14 +35,14 @@ def ddpm_step(x: Tensor, estimate: Tensor, sigma: float, after: float, noise: No
 
 
 def ddpm(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
-    """Ancestral sampling (Algorithm 1)."""
+    """Ancestral sampling (Ho et al., arXiv:2006.11239), as in Algorithm 1."""
     for sigma, after in pairwise(levels):
         x = ddpm_step(x, denoise(x, sigma), sigma, after, noise)
     return x
 
 
 def dpmpp(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
-    """DPM-Solver++(2M) (Algorithm 2): the probability-flow ODE, to second order."""
+    """DPM-Solver++(2M) (Lu et al., arXiv:2211.01095), as in Algorithm 2: second order."""
     previous: tuple[Tensor, float] | None = None
     for sigma, after in pairwise(levels):
         target = estimate = denoise(x, sigma)
@@ -56,3 +56,26 @@ def dpmpp(denoise: Denoiser, x: Tensor, levels: Sequence[float], noise: Noise) -
 
 
 SAMPLERS: dict[str, Sampler] = {"ddpm": ddpm, "dpmpp": dpmpp}
+
+
+BLOCK = 50  # Langevin steps whose noise is drawn in one call
+
+
+def langevin(
+    gradient: Callable[[Tensor], Tensor],
+    k: Tensor,
+    step: Tensor,
+    steps: int,
+    noise: Noise,
+    sparsity: float | Tensor = 0.0,
+) -> Tensor:
+    """Walk k (B, ...) towards a draw from exp(−U(k) − sparsity·‖k‖₁), given the gradient of U.
+
+    The walk is stable while `step` is below 4 / λ, where λ is U's largest curvature.
+    """
+    for done in range(0, steps, BLOCK):
+        block = k[:, None].expand(-1, min(BLOCK, steps - done), *k.shape[1:])
+        for kick in noise.like(block).transpose(0, 1) * step.sqrt():
+            slope = gradient(k) + sparsity * k.sign()
+            k = torch.addcmul(k + kick, slope, step, value=-0.5)
+    return k

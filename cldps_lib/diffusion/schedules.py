@@ -9,6 +9,8 @@ from torch import Tensor
 
 from cldps_lib.errors import InputError
 
+RHO = 7  # EDM's choice
+
 
 def alpha_bars() -> Tensor:
     """ᾱ_t for DDPM's thousand steps, with β from 0.0001 to 0.02."""
@@ -37,9 +39,11 @@ def ddpm_levels(steps: int = 1000) -> list[float]:
     return [*sigma_of(alpha_bars())[timesteps].tolist(), 0.0]
 
 
-def karras_levels(
-    steps: int, high: float = 78.7, low: float = 0.005, rho: float = 7
-) -> list[float]:
-    """`steps` levels evenly spaced in σ^(1/ρ), and then 0. The default range is DDPM's."""
-    roots = torch.linspace(high ** (1 / rho), low ** (1 / rho), steps, dtype=torch.float64)
-    return [*(roots**rho).tolist(), 0.0]
+def karras_levels(steps: int, high: float = 78.7, low: float = 0.005) -> list[float]:
+    """`steps` levels evenly spaced in σ^(1/ρ), and then 0. The default range is DDPM's.
+
+    >>> [round(sigma, 2) for sigma in karras_levels(3, 1, 0.01)]
+    [1.0, 0.15, 0.01, 0.0]
+    """
+    roots = torch.linspace(high ** (1 / RHO), low ** (1 / RHO), steps, dtype=torch.float64)
+    return [*(roots**RHO).tolist(), 0.0]

@@ -1,16 +1,13 @@
 """Measuring methods: test cases, metrics, resumable sweeps and their tables."""
 
-from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
-from cldps_lib.evaluation.sweep import sweep
-from cldps_lib.evaluation.tables import read_table, summarise, write_table
+import sys
 
-__all__ = [
-    "Case",
-    "levin",
-    "load_pictures",
-    "read_table",
-    "simulate",
-    "summarise",
-    "sweep",
-    "write_table",
-]
+from cldps_lib.evaluation import runs
+from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
+from cldps_lib.evaluation.metrics import aligned_psnr, psnr
+from cldps_lib.evaluation.runs import Informed, distances, sweep
+from cldps_lib.evaluation.tables import paired, read_table, summarise, write_table
+
+sys.modules[f"{__name__}.sweep"] = (
+    runs  # `from cldps_lib.evaluation.sweep import distances` is public
+)

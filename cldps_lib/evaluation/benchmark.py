@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
-from cldps_lib.evaluation.sweep import Informed, sweep
+from cldps_lib.evaluation.runs import Informed, sweep
 from cldps_lib.evaluation.tables import (
     CASE,
     comparable,

@@ -9,15 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.decoding import check_size
 from cldps_lib.images.files import PathLike, as_text
 from cldps_lib.images.folders import Failures
 from cldps_lib.images.pictures import find_pictures, open_picture, square, to_tensor
-from cldps_lib.operators.base import Operator
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.protocols import PAPER_FAMILIES, PROTOCOLS
-from cldps_lib.samples import sample_pictures
+from cldps_lib.operators import PAPER_FAMILIES, PROTOCOLS, Convolution, Operator
 
 
 @dataclass(frozen=True, eq=False)

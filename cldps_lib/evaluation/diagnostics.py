@@ -9,12 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.contrastive.encoder import Encoder, log_softmax, logits, similarity
-from cldps_lib.contrastive.patches import PatchEncoder
-from cldps_lib.contrastive.toy import HELD_OUT, TRAINING, Toy
-from cldps_lib.diffusion.guidance import gradient
-from cldps_lib.diffusion.samplers import Noise
-from cldps_lib.diffusion.schedules import alpha_bars
+from cldps_lib.contrastive import Encoder, PatchEncoder, log_softmax, logits, similarity
+from cldps_lib.datasets.toy import HELD_OUT, TRAINING, Toy
+from cldps_lib.diffusion import Noise, alpha_bars, gradient
 from cldps_lib.evaluation.cases import Case
 
 
@@ -39,11 +36,8 @@ class _Probe:
             self.keys, keys = encoder.embed(y)[0], encoder.embed(others)[0].flatten(0, 1)
         self.negatives = keys[rng.permutation(len(keys))]
         self.queries = encoder.embed(self.x.requires_grad_())[0]
-        self.labels = {
-            "t": t,
-            "sigma": (1 - alpha_bars()[t]).sqrt().item(),
-            "picture": range(count),
-        }
+        sigma = (1 - alpha_bars()[t]).sqrt().item()
+        self.labels = {"t": t, "sigma": sigma, "picture": range(count)}
 
     def gradient(self, scores: Tensor) -> Tensor:
         """Of a mean over patches, times their number: each patch is a factor of the likelihood."""
@@ -56,22 +50,17 @@ def _probes(encoder: PatchEncoder, toy: Toy, times: Sequence[int], count: int) -
 
 
 def gradient_check(
-    encoder: PatchEncoder,
-    toy: Toy,
-    times: Sequence[int],
-    count: int,
-    dictionaries: Sequence[int] = (64, 256, 1024),
+    encoder: PatchEncoder, toy: Toy, times: Sequence[int], count: int
 ) -> pd.DataFrame:
-    """Eq. 62's angle and norm ratio, by timestep, picture and dictionary (0: numerator only)."""
+    """Eq. 62's angle and norm ratio, by timestep, picture and dictionary."""
     tables, tau = [], encoder.temperature
     for probe in _probes(encoder, toy, times, count):
-        for size in dictionaries:
-            score = log_softmax(probe.queries, probe.keys, probe.negatives[: max(size - 1, 0)], tau)
-            ours = probe.gradient(score if size else similarity(probe.queries, probe.keys) / tau)
-            measures = {
-                "angle": angle(ours, probe.true),
-                "ratio": _length(ours) / _length(probe.true),
-            }
+        for size in (64, 256, 1024):
+            ours = probe.gradient(
+                log_softmax(probe.queries, probe.keys, probe.negatives[: size - 1], tau)
+            )
+            ratio = _length(ours) / _length(probe.true)
+            measures = {"angle": angle(ours, probe.true), "ratio": ratio}
             tables.append(pd.DataFrame(probe.labels | {"dictionary": size} | measures))
     return pd.concat(tables, ignore_index=True)
 
@@ -82,9 +71,8 @@ def denominator_ratios(
     """r_t = ‖Σ π_j ∇s_j‖ / ‖∇s₊‖, with the positive in the sum (eq. 13) and without it (eq. 48)."""
     tables = []
     for probe in _probes(encoder, toy, times, count):
-        s = logits(
-            probe.queries, probe.keys, probe.negatives[: dictionary - 1], encoder.temperature
-        )
+        negatives = probe.negatives[: dictionary - 1]
+        s = logits(probe.queries, probe.keys, negatives, encoder.temperature)
         weights = s.softmax(-1).detach()
         numerator = _length(probe.gradient(s[..., 0].mean(1)))
         for name, first in (("with the positive", 0), ("without it", 1)):
@@ -94,11 +82,9 @@ def denominator_ratios(
     return pd.concat(tables, ignore_index=True)
 
 
-def guidance_spread(encoder: Encoder, case: Case, sigma: float, draws: int = 8) -> float:
-    """The guidance gradient's variance over draws of the state's noise, over its squared mean."""
-    noise = torch.randn(
-        draws, *case.x.shape[1:], generator=torch.Generator().manual_seed(case.seed)
-    )
+def guidance_spread(encoder: Encoder, case: Case, sigma: float) -> float:
+    """The guidance gradient's variance over 8 draws of the state's noise, over its squared mean."""
+    noise = Noise([case.seed]).like(case.x.expand(1, 8, -1, -1, -1))[0]
     device = encoder.dictionary.device
     score = partial(similarity, keys=encoder.keys(case.y.to(device)))
     states = (case.x + sigma * noise).to(device)

@@ -4,7 +4,7 @@ LPIPS, FID and KID download their networks from huggingface.co on first use.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -14,21 +14,28 @@ import torch.nn.functional as F
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import Tensor, nn
 
+REACH = 5  # px: a blind kernel fixes the picture only up to a shift
+
 
 def _array(x: Tensor) -> np.ndarray:
     return x[0].detach().clamp(0, 1).cpu().numpy()
 
 
 def psnr(x: Tensor, truth: Tensor) -> float:
+    """In dB, for a range of 1.
+
+    >>> round(psnr(torch.full((1, 3, 8, 8), 0.1), torch.zeros(1, 3, 8, 8)))
+    20
+    """
     return float(peak_signal_noise_ratio(_array(truth), _array(x), data_range=1))
 
 
-def aligned_psnr(x: Tensor, truth: Tensor, reach: int = 5) -> float:
-    """The best PSNR over whole-pixel shifts of up to `reach`, without a border that wide."""
-    inner = truth[..., reach:-reach, reach:-reach]
+def aligned_psnr(x: Tensor, truth: Tensor) -> float:
+    """The best PSNR over whole-pixel shifts of up to `REACH`, without a border that wide."""
+    inner = truth[..., REACH:-REACH, REACH:-REACH]
     height, width = inner.shape[-2:]
     x = x.clamp(0, 1)
-    shifts = product(range(2 * reach + 1), repeat=2)
+    shifts = product(range(2 * REACH + 1), repeat=2)
     shifted = (x[..., i : i + height, j : j + width] for i, j in shifts)
     return psnr(min(shifted, key=lambda view: F.mse_loss(view, inner).item()), inner)
 
@@ -76,10 +83,7 @@ def lpips(x: Tensor, truth: Tensor) -> float:
 
 
 METRICS: dict[str, Callable[[Tensor, Tensor], float]] = {
-    "psnr": psnr,
-    "aligned_psnr": aligned_psnr,
-    "ssim": ssim,
-    "lpips": lpips,
+    metric.__name__: metric for metric in (psnr, aligned_psnr, ssim, lpips)
 }
 OFFLINE = ("psnr", "aligned_psnr", "ssim")
 
@@ -101,10 +105,8 @@ def _inception() -> nn.Module:
 @torch.no_grad()
 def inception_features(pictures: Iterable[Tensor]) -> Tensor:
     """(N, 2048) from torchvision's Inception-v3, which is not the papers' FID network."""
-    resized = (
-        F.interpolate(x.cpu().clamp(0, 1), 299, mode="bilinear", antialias=True) for x in pictures
-    )
-    return torch.cat([_inception()(2 * x - 1) for x in resized])
+    enlarged = partial(F.interpolate, size=299, mode="bilinear", antialias=True)
+    return torch.cat([_inception()(2 * enlarged(x.cpu().clamp(0, 1)) - 1) for x in pictures])
 
 
 def distribution_distances(features: Tensor, truths: Tensor) -> dict[str, float]:

@@ -1,169 +1,221 @@
-"""Speed, as ratios measured side by side in one run: python -m cldps_lib.evaluation.speed"""
+"""What everything costs. Interfaces run in processes of their own; races run side by side."""
 
+import json
+import os
+import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
-from statistics import fmean
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from tqdm import tqdm
 
-from cldps_lib.contrastive.patches import PatchEncoder
-from cldps_lib.diffusion.guidance import gradient
-from cldps_lib.diffusion.langevin import langevin
-from cldps_lib.diffusion.loading import load_prior
-from cldps_lib.diffusion.samplers import Noise
+from cldps_lib.contrastive import PatchEncoder
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.diffusion import Noise, gradient, langevin, load_prior
+from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood
+from cldps_lib.errors import InputError, check_choice
+from cldps_lib.estimation.kernel_fit import KernelFit
+from cldps_lib.estimation.restoration import posterior_mean
 from cldps_lib.evaluation.cases import Case, simulate
 from cldps_lib.evaluation.metrics import psnr
-from cldps_lib.images.pictures import to_pixels
-from cldps_lib.methods.blurfit.fit import Fit
-from cldps_lib.methods.blurfit.solver import posterior_mean
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernel_fit import KernelFit
-from cldps_lib.operators.planned import plan
-from cldps_lib.operators.sweeps import Rotation, Sweep, Zoom
+from cldps_lib.evaluation.tables import to_markdown
+from cldps_lib.images.files import OWN, Ledger, PathLike, locked, write
+from cldps_lib.images.identity import digest, library_version
+from cldps_lib.images.pictures import Picture, save_picture, to_pixels
+from cldps_lib.methods import METHODS
+from cldps_lib.nn import dihedral, ramp_window, tiles
+from cldps_lib.operators import (
+    Capture,
+    Convolution,
+    Exposure,
+    PolarBlur,
+    Rotation,
+    Zoom,
+    convolve,
+    plan,
+    shake_kernel,
+)
+from cldps_lib.recipes import RECIPES
 from cldps_lib.restore import restore
-from cldps_lib.samples import sample_pictures
+
+SIZES = {"256px": (256, 256), "1MP": (896, 1152), "12MP": (3000, 4000)}
+SUITED = {  # the others are for 256 px only
+    "1MP": ("denoised", "blurfit", "cldps", "gibbsddrm", "pan"),
+    "12MP": ("denoised", "blurfit", "cldps"),
+}
+NOTEBOOK = Path("notebooks/00_restore.ipynb")  # timed from a checkout's root
+TRAINING_STEPS = 6
+
+# A child's peak memory starts at its parent's, so a small process stands between them.
+_LAUNCHER = """import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+_TIMED = """import sys, timeit, cldps_lib.recipes, cldps_lib.restore
+from cldps_lib.datasets.samples import training_pictures
+print(timeit.timeit(lambda: {call}, number=1) / {count})"""
+
+Race = tuple[str, float, float]  # what, our seconds, and the other's
+Job = tuple[str, str, list[object]]  # what, the size, and Python's arguments
 
 
 def seconds(job: Callable[[], object], repeats: int = 1) -> float:
-    """The median wall time."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return sorted(times)[repeats // 2]
+    return statistics.median(timeit.repeat(job, number=1, repeat=repeats))
 
 
-def kernel_problem(x: Tensor, n: int) -> tuple[KernelFit, Callable[[Tensor], Tensor], Tensor]:
-    """One kernel energy twice, as cached correlations and over FFTs padded to twice the size.
-
-    Also returns a kernel to evaluate them at. The padded form is given the picture's FFT for free.
-    """
+def _langevin_race(x: Tensor, n: int = 61, steps: int = 200) -> Race:
+    """Cached correlations, against autograd over FFTs of twice the size, given x's for free."""
     size = (2 * x.shape[2], 2 * x.shape[3])
-    y, spectrum = torch.rand(*x.shape[:2], *size).to(x), torch.fft.rfft2(x, size)
-    shifted = y.roll((n // 2, n // 2), (2, 3))  # a padded kernel's origin is not at the corner
-
-    def energy(kernel: Tensor) -> Tensor:
-        blurred = torch.fft.irfft2(torch.fft.rfft2(kernel, size)[:, None] * spectrum, size)
-        return (shifted - blurred).square().sum((1, 2, 3)) / 2
-
-    spectra = [torch.fft.rfft2(z, size, norm="ortho") for z in (x, y)]
-    return (
-        KernelFit(spectra[0], spectra[1], x.new_ones(()), size, n),
-        energy,
-        torch.rand(len(x), n, n).to(x) / n**2,
-    )
-
-
-def langevin_seconds(x: Tensor, n: int = 61, steps: int = 200) -> tuple[float, float]:
-    """Seconds a Langevin step, with cached correlations and with autograd."""
-    fit, energy, kernel = kernel_problem(x, n)
+    y, spectrum, kernel = x.repeat(1, 1, 2, 2), torch.fft.rfft2(x, size), x.new_ones(1, n, n) / n**2
+    clean, seen = (torch.fft.rfft2(z, size, norm="ortho") for z in (x, y))
+    fit = KernelFit(clean, seen, x.new_ones(()), size, n)
     step = 1 / fit.largest_curvature()
+    y = y.roll((n // 2, n // 2), (2, 3))  # a padded kernel's origin is not at the corner
+
+    def energy(k: Tensor) -> Tensor:
+        return (y - convolve(k[:, None], spectrum, size)).square().sum((1, 2, 3)) / 2
 
     def walk(slope: Callable[[Tensor], Tensor]) -> float:
         return seconds(lambda: langevin(slope, kernel, step, steps, Noise([0]), 1.0), 3) / steps
 
-    return walk(fit.gradient), walk(lambda k: gradient(energy, k))
+    return "A Langevin step, against autograd", walk(fit.gradient), walk(partial(gradient, energy))
 
 
-def sweep_seconds(sweep: Sweep, x: Tensor) -> tuple[float, float]:
-    """Seconds for a sweep and its adjoint: planned, and as `grid_sample` views under autograd."""
-    planned, pixels = plan(sweep, x), F.affine_grid(torch.eye(2, 3)[None], list(x.shape), True)
-    centre = 2 * torch.tensor(sweep.centre_fractions()[::-1]) - 1
-    moves = (
-        (sweep.positions() * (1j if isinstance(sweep, Rotation) else 1 + 0j)).exp().to(torch.cfloat)
-    )
-    grids = [centre + torch.view_as_real(torch.view_as_complex(pixels - centre) * m) for m in moves]
-
-    def views(z: Tensor) -> Tensor:
-        sampled = (F.grid_sample(z, grid, "bilinear", "reflection", True) for grid in grids)
-        weighted = (w * view for w, view in zip(sweep.exposure.tolist(), sampled, strict=True))
-        return sum(weighted, torch.zeros_like(z))
-
-    return (
-        seconds(lambda: planned.adjoint(planned(x)), 21),
-        seconds(lambda: gradient(lambda z: views(z).square().sum((1, 2, 3)) / 2, x), 9),
-    )
+def _operator_race(blur: PolarBlur, x: Tensor) -> Race:
+    planned, what = plan(blur, x), f"{type(blur).__name__} and its adjoint, against 21 views"
+    theirs = seconds(lambda: gradient(lambda z: blur(z).square().sum() / 2, x), 9)
+    return what, seconds(lambda: planned.adjoint(planned(x)), 21), theirs
 
 
-def solver_race(count: int = 2, size: int = 256) -> tuple[float, float, str]:
-    """Seconds for blurfit's solver to pass the best PSNR of deepinv's DiffPIR, and for that.
+@torch.no_grad()
+def _solver_race(size: int) -> Race:
+    """Until blurfit's solver passes the best PSNR of deepinv's DiffPIR, both with the true kernel.
 
-    Both have the true kernel and the shipped prior. The pictures fade to grey, so that DiffPIR's
-    exact FFT step, which wraps round, is right for them. It is tuned on the very same pictures.
+    The pictures fade to grey, so that DiffPIR's exact FFT step, which wraps round, is right for
+    them. It is tuned on the very same pictures.
     """
     from deepinv.optim import L2
     from deepinv.physics import BlurFFT
     from deepinv.sampling import DiffPIR
 
-    ramp = ((torch.arange(size) - size / 8) / (size / 16)).clamp(0, 1)
-    fade = torch.outer(*[torch.minimum(ramp, ramp.flip(0))] * 2)
-    pictures = {name: 0.5 + (x - 0.5) * fade for name, x in sample_pictures(count, size).items()}
+    fade = F.pad(ramp_window([size * 3 // 4] * 2, size / 16, torch.empty(0)), [size // 8] * 4)
+    pictures = {name: 0.5 + (x - 0.5) * fade for name, x in sample_pictures(2, size).items()}
     cases, prior = simulate(pictures, ["motion"]), load_prior()
 
-    def score(run: Callable[[Case], Tensor]) -> tuple[float, float]:
-        start = time.perf_counter()
-        results = [run(case) for case in cases]
-        spent = (time.perf_counter() - start) / len(cases)
-        return fmean(psnr(x, case.x) for x, case in zip(results, cases, strict=True)), spent
-
     @cache
-    def peer(steps: int, weight: float, zeta: float) -> tuple[float, float]:
-        def run(case: Case) -> Tensor:
-            assert isinstance(case.operator, Convolution)
-            physics = BlurFFT(case.y.shape[1:], case.operator.kernel.float()[None, None])
-            sampler = DiffPIR(
-                lambda x, s: prior(x, float(s)), L2(), case.noise, steps, zeta, weight
-            )
-            return sampler(case.y, physics, seed=1)
+    def score(run: Callable[..., Tensor], *settings: float) -> tuple[float, float]:
+        start, results = time.perf_counter(), [run(case, *settings) for case in cases]
+        spent = (time.perf_counter() - start) / len(cases)
+        return statistics.fmean(map(psnr, results, (case.x for case in cases))), spent
 
-        return score(run)
+    def peer(case: Any, steps: int, weight: float, zeta: float) -> Tensor:
+        physics = BlurFFT(case.y.shape[1:], case.operator.kernel.float()[None, None])
+        sampler = DiffPIR(lambda x, s: prior(x, float(s)), L2(), case.noise, steps, zeta, weight)
+        return sampler(case.y, physics, seed=1)
 
-    def ours(steps: int) -> tuple[float, float]:
-        return score(
-            lambda case: posterior_mean(
-                prior, case.y, Fit(case.operator, case.noise, mirrored=True), steps
-            ).frame()
-        )
+    def ours(case: Case, steps: int) -> Tensor:
+        model = Likelihood(case.y, plan(case.operator, case.y))
+        return posterior_mean(DataGuided(prior, model, case.noise), steps)
 
-    with torch.no_grad():
-        tuned = max(product((0.3, 1, 3, 7), (0.3, 1.0)), key=lambda pair: peer(20, *pair)[0])
-        trials = [(20, *tuned), *product((50, 100), (tuned[0], 3 * tuned[0]), tuned[1:])]
-        best = max(trials, key=lambda trial: peer(*trial)[0])
-        goal, spent = peer(*best)
-        for steps in (2, 3, 4, 5, 6, 8, 12, 16, 24):
-            reached, took = ours(steps)
-            if reached >= goal:
-                break
-    return (
-        took,
-        spent,
-        f"{reached:.2f} dB in {steps} steps; DiffPIR's best {goal:.2f} dB in {best[0]}",
-    )
+    first = max(product([20], (0.3, 1, 3, 7), (0.3, 1.0)), key=lambda one: score(peer, *one))
+    trials = [first, *product((50, 100), (first[1], 3 * first[1]), first[2:])]
+    goal, spent = max(score(peer, *trial) for trial in trials)
+    steps = next((n for n in (2, 3, 4, 5, 6, 8, 12, 16) if score(ours, n)[0] >= goal), 24)
+    reached, took = score(ours, steps)
+    return f"blurfit's solver to {reached:.2f} dB, against DiffPIR to {goal:.2f}", took, spent
 
 
-def races() -> Iterator[tuple[str, float, float]]:
-    """(what, our seconds, the other's), at 256 px."""
-    (case,) = simulate(sample_pictures(1), ["motion"])
-    yield "A Langevin step, against autograd", *langevin_seconds(case.x)
-    for sweep in (Rotation(20, (0.4, 0.55)), Zoom(2)):
-        name = type(sweep).__name__
-        yield f"{name} and its adjoint, against 21 views", *sweep_seconds(sweep, case.x)
-    ours, theirs, scores = solver_race()
-    yield f"blurfit's solver, against DiffPIR ({scores})", ours, theirs
-    y = to_pixels(case.y)
+def races(size: int = 256) -> Iterator[Race]:
+    (case,) = simulate(sample_pictures(1, size), ["motion"])
+    yield _langevin_race(case.x)
+    yield from (_operator_race(blur, case.x) for blur in (Rotation(20, (0.4, 0.55)), Zoom(2)))
+    yield _solver_race(size)
     # An encoder's weights do not change what it costs, so an untrained one serves, and every step
     # costs the same, so a tenth of them are run.
-    untrained = {"preset": "paper", "encoder": PatchEncoder(), "steps": 100}
-    paper = 10 * seconds(lambda: restore(y, "cldps", **untrained))  # type: ignore[arg-type]
+    run, untrained = partial(restore, to_pixels(case.y)), PatchEncoder()
+    paper = 10 * seconds(partial(run, "cldps", preset="paper", encoder=untrained, steps=100))
     for method in ("blurfit", "cldps"):
-        yield f"{method}, against the paper preset", seconds(partial(restore, y, method), 3), paper
+        yield f"{method}, against the paper preset", seconds(partial(run, method), 3), paper
 
 
-if __name__ == "__main__":
-    for what, ours, theirs in races():
-        print(f"{what}: {ours:.3g} s against {theirs:.3g} s, {theirs / ours:.1f}x", flush=True)
+def shaken_photo(shape: tuple[int, int], path: Path) -> None:
+    """A mosaic of the samples, with a shake so small that no method can work at a lower scale."""
+    rng, squares = np.random.default_rng(0), list(sample_pictures(4).values())
+    x = torch.empty(1, 3, *shape)
+    for rows, columns in tiles(shape, (256, 256), 0):
+        x[..., rows, columns] = dihedral(squares[rng.integers(4)], rng.integers(8))
+    blur = Exposure(Convolution(shake_kernel(np.random.default_rng(1), 24)))
+    save_picture(Picture(to_pixels(Capture(blur, 0.01).measure(x, rng))), path, overwrite=True)
+
+
+def _measure(arguments: Sequence[object], scratch: Path) -> tuple[float, float]:
+    """Seconds, as a script prints them or else from start to exit, and peak memory in GiB."""
+    start, environment = time.perf_counter(), os.environ | {"CLDPS_OUTPUT": str(scratch)}
+    command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    spent, printed = time.perf_counter() - start, run.stdout.split()
+    if run.returncode:
+        raise InputError(f"A timed run failed:\n{run.stderr[-2000:]}")
+    unit = 2**30 if sys.platform == "darwin" else 2**20
+    return float(printed[-2]) if arguments[0] == "-c" else spent, int(printed[-1]) / unit
+
+
+def _jobs(sizes: Sequence[str], scratch: Path) -> Iterator[Job]:
+    for size in sizes:
+        photo, out = scratch / f"{size}.jpg", scratch / "out.jpg"
+        shaken_photo(SIZES[size], photo)
+        script = _TIMED.format(call="cldps_lib.restore(*sys.argv[1:3]).save(sys.argv[3])", count=1)
+        for method in SUITED.get(size, [name for name in METHODS if name != "input"]):
+            yield f"library, {method}", size, ["-c", script, photo, method, out]
+        yield "command, blurfit", size, ["-m", "cldps_lib", "restore", photo, "-o", out]
+        if NOTEBOOK.exists():
+            command = ["-m", "papermill", NOTEBOOK, scratch / "out.ipynb", "-r", "image", photo]
+            yield "notebook, blurfit", size, [*command, "-r", "output", out]
+    if "256px" in sizes:
+        yield "command, --help", "256px", ["-m", "cldps_lib", "--help"]
+        data = f"sys.argv[1], training_pictures(), sys.argv[2], {TRAINING_STEPS}"
+        script = _TIMED.format(call=f"cldps_lib.recipes.train_recipe({data})", count=TRAINING_STEPS)
+        for recipe in sorted(RECIPES.keys() - {"voice"}):
+            yield f"training step, {recipe}", "256px", ["-c", script, recipe, scratch / "out"]
+
+
+def time_everything(output: PathLike, sizes: Sequence[str], ratios: bool = True) -> str:
+    """Time what `output` has no time for yet, and write `speed.md` there. Returns the Markdown."""
+    for size in sizes:
+        check_choice("size", size, SIZES)
+    folder, cells = Path(output), {}
+    store = folder / f"times-{digest([library_version(), torch.get_num_threads()])[:8]}.json"
+    known = json.loads(store.read_text()) if store.exists() else {}
+
+    def remembered(name: str, measure: Callable[[], Any]) -> Any:
+        if name not in known:
+            known[name] = measure()
+            write(store, json.dumps(known).encode())
+        return known[name]
+
+    Ledger(folder).claim(folder / "speed.md")
+    with locked(folder / OWN), TemporaryDirectory() as scratch:
+        for what, size, arguments in tqdm(list(_jobs(sizes, Path(scratch))), leave=False):
+            spent, peak = remembered(f"{what}, {size}", partial(_measure, arguments, Path(scratch)))
+            cells[what, size] = f"{spent:.3g} s, {peak:.1f} GiB"
+            for leftover in Path(scratch).glob("out*"):
+                leftover.unlink()
+    tables = [pd.Series(cells).unstack()[list(sizes)].rename_axis("what")]
+    if ratios:
+        found = remembered("races", lambda: list(races()))
+        rows = {w: (f"{a:.3g} s", f"{b:.3g} s", f"{b / a:.1f}×") for w, a, b in found}
+        tables.append(pd.DataFrame(rows, ["cldps", "the other", "ratio"]).T.rename_axis("race"))
+    text = "\n\n".join(map(to_markdown, tables)) + "\n"
+    Ledger(folder).update(folder / "speed.md", text.encode())
+    return text

@@ -13,6 +13,7 @@ from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.files import PathLike, write
 
 FORMAT = 2
+LEAST = 0.05  # dB: a smaller difference is not worth reporting
 CASE = ["dataset", "protocol", "family", "picture"]  # the columns that name a case
 READABLE = ["options", "prior"]  # what `settings` is a hash of, as far as words can say
 TEXT = ["method", "room", *CASE, "size", *READABLE, "truth", "settings", "key"]
@@ -123,12 +124,10 @@ def summarise(
     return pd.DataFrame({"n": groups.size(), **columns})
 
 
-def paired(
-    table: pd.DataFrame, baseline: str, value: str = "psnr", least: float = 0.05
-) -> pd.DataFrame:
+def paired(table: pd.DataFrame, baseline: str, value: str = "psnr") -> pd.DataFrame:
     """Each method's `value` less the baseline method's on the same cases, with a verdict.
 
-    A difference within two standard errors of zero, or below `least`, is "no difference".
+    A difference within two standard errors of zero, or below `LEAST`, is "no difference".
     """
     table, apart = comparable(table)
     check_choice("baseline", baseline, table["method"].unique())
@@ -138,7 +137,7 @@ def paired(
     groups = change.groupby([*apart, "method"], sort=False)
     result = groups.agg(n="count", change="mean", error="sem")
     verdict = result["change"].map(lambda mean: "higher" if mean > 0 else "lower")
-    clear = result["change"].abs() > (2 * result["error"]).clip(lower=least)
+    clear = result["change"].abs() > (2 * result["error"]).clip(lower=LEAST)
     return result.assign(verdict=verdict.where(clear, "no difference"))
 
 

@@ -152,7 +152,7 @@ def to_pixels(x: Tensor, like: Pixels | None = None) -> Pixels:
 
 
 def square(x: Tensor, size: int) -> Tensor:
-    """The middle square of x (B, C, H, W), resized to `size` px."""
+    """The middle square of x (B, C, H, W), resize to `size` px."""
     side = min(x.shape[-2:])
     top, left = ((extent - side) // 2 for extent in x.shape[-2:])
     middle = x[..., top : top + side, left : left + side]

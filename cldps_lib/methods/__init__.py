@@ -6,19 +6,17 @@ from typing import Any
 import torch
 
 from cldps_lib.errors import DivergenceError, FileError, check_choice
+from cldps_lib.estimation.noise import denoised
 from cldps_lib.methods import cldps, gibbsddrm, pan, selfdeblur
 from cldps_lib.methods.base import Method, Problem, Solution
 from cldps_lib.methods.blinddps import BlindDPS
-from cldps_lib.methods.blurfit.method import BlurFit
+from cldps_lib.methods.blurfit import BlurFit
 from cldps_lib.methods.fastem import FastEM
-from cldps_lib.methods.settings import Settings, with_settings
-from cldps_lib.methods.trivial import Denoised, Unchanged
-
-__all__ = ["METHODS", "Method", "Problem", "Solution", "configure", "solve"]
+from cldps_lib.nn.settings import Settings, with_settings
 
 METHODS: dict[str, dict[str, Method]] = {
-    "input": {"default": Unchanged()},
-    "denoised": {"default": Denoised()},
+    "input": {"default": lambda problem: Solution(problem.y)},
+    "denoised": {"default": lambda problem: Solution(denoised(problem.prior, problem.y))},
     "blurfit": {"default": BlurFit()},
     "cldps": {"default": cldps.CLDPS(), "paper": cldps.PAPER},
     "gibbsddrm": {"default": gibbsddrm.GibbsDDRM(), "paper": gibbsddrm.OFFICIAL},

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from torch import Tensor
 from tqdm import tqdm
 
-from cldps_lib.diffusion.prior import Denoiser
-from cldps_lib.operators.base import Operator
+from cldps_lib.diffusion import Denoiser
+from cldps_lib.operators import Operator
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,3 @@ class Solution:
 
 Method = Callable[[Problem], Solution]
 """The library's methods are frozen dataclasses, whose fields are their settings."""
-
-
-def kernel_size(most: int, y: Tensor) -> int:
-    """The side of the kernel to estimate: `most`, unless that is over half of the picture."""
-    return min(most, min(y.shape[-2:]) // 2 | 1)

@@ -1,6 +1,7 @@
 """BlindDPS: two diffusions side by side, one for the picture and one for its kernel.
 
-Chung et al., "Parallel Diffusion Models of Operator and Image for Blind Inverse Problems".
+Chung et al., "Parallel Diffusion Models of Operator and Image for Blind Inverse Problems",
+arXiv:2211.10656.
 """
 
 from dataclasses import dataclass
@@ -9,24 +10,13 @@ from typing import Literal
 
 import torch
 
-from cldps_lib.diffusion.guidance import step_weight
-from cldps_lib.diffusion.kernel_prior import shipped_kernel_prior
-from cldps_lib.diffusion.samplers import Noise, ddpm_step
-from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.checkpoints import SHIPPED, cached
+from cldps_lib.diffusion import KernelPrior, Noise, ddpm_step, karras_levels, step_weight
+from cldps_lib.estimation.first_kernel import first_kernel
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.dps import misfit
-from cldps_lib.methods.first_kernel import first_kernel
-from cldps_lib.methods.settings import (
-    Count,
-    Level,
-    NoiseRange,
-    Settings,
-    Share,
-    Steps,
-    Weight,
-)
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernel_fit import unit_sum
+from cldps_lib.nn.settings import Count, Level, NoiseRange, Settings, Share, Steps, Weight
+from cldps_lib.operators import Convolution, normalised
 
 
 @dataclass(frozen=True)
@@ -43,9 +33,12 @@ class BlindDPS(Settings):
     def __call__(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)
         levels, ratio = karras_levels(self.steps, *self.noise_range), self.kernel_noise
-        kernel_prior, weight = shipped_kernel_prior(y.device), step_weight(1, levels)
+        kernel_prior, weight = (
+            cached(SHIPPED / "kernels.safetensors", KernelPrior, device=y.device),
+            step_weight(1, levels),
+        )
         x = y + levels[0] * noise.like(y)
-        k = first_kernel(problem, self.start, self.size)[:, None]
+        k = first_kernel(problem.y, problem.prior, self.start, self.size)[:, None]
         k = k / k.amax((2, 3), keepdim=True) + ratio * levels[0] * noise.like(k)
         with problem.watching(problem.prior, self.steps) as denoise:
             for sigma, after in pairwise(levels):
@@ -53,7 +46,7 @@ class BlindDPS(Settings):
                     x, k = x.requires_grad_(), k.requires_grad_()
                     picture, taps = denoise(x, sigma), kernel_prior(k, ratio * sigma)
                     least = self.sparsity * taps.amax((2, 3), keepdim=True).detach()
-                    kernel = unit_sum((taps * (taps > least))[:, 0])
+                    kernel = normalised((taps * (taps > least))[:, 0])
                     loss = misfit(y, Convolution(kernel)(picture)).sum()
                     down_x, down_k = torch.autograd.grad(loss, (x, k))
                 picture = picture - self.strength * weight(sigma) * down_x

@@ -1,7 +1,7 @@
 """CL-DPS: diffusion sampling guided by a contrastive likelihood. It never estimates the blur.
 
 "CL-DPS: A Contrastive Learning Approach to Blind Nonlinear Inverse Problem Solving via Diffusion
-Posterior Sampling", Algorithms 1 and 2 and appendix E.
+Posterior Sampling" (anonymous and under review, so with no DOI), Algorithms 1 and 2 and appendix E.
 """
 
 import math
@@ -11,22 +11,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from cldps_lib.contrastive.dense import DenseEncoder
-from cldps_lib.contrastive.encoder import DICTIONARY, Encoder, log_softmax, similarity
-from cldps_lib.contrastive.loading import load_encoder, shipped_encoder
-from cldps_lib.diffusion.guidance import Weight, cosine_weight, guided, step_weight
-from cldps_lib.diffusion.prior import Denoiser
-from cldps_lib.diffusion.samplers import SAMPLERS, Noise
-from cldps_lib.diffusion.schedules import ddpm_levels, karras_levels
+from cldps_lib.contrastive import Encoder, load_encoder, log_softmax, shipped_encoder, similarity
+from cldps_lib.contrastive.encoder import DICTIONARY
+from cldps_lib.diffusion import SAMPLERS, Denoiser, Noise, guided, karras_levels, step_weight
+from cldps_lib.diffusion.guidance import Weight, cosine_weight
+from cldps_lib.diffusion.schedules import ddpm_levels
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.methods.settings import (
-    NoiseRange,
-    Positive,
-    Settings,
-    Steps,
-)
+from cldps_lib.nn.settings import NoiseRange, Positive, Settings, Steps
 
 
 @dataclass(frozen=True)
@@ -51,8 +44,8 @@ class CLDPS(Settings):
         return ddpm_levels(self.steps) if self.sampler == "ddpm" else karras_levels(self.steps)
 
     def _weight(self, encoder: Encoder, patches: int) -> Weight:
-        if isinstance(encoder, DenseEncoder):
-            return lambda sigma: encoder.step_size(patches)
+        if step := encoder.step_size(patches):
+            return lambda sigma: step
         if self.noise_range == CLDPS.noise_range:
             raise InputError('The default settings suit a dense encoder. Use preset="paper".')
         if self.sampler == "ddpm":
@@ -73,9 +66,9 @@ class CLDPS(Settings):
         negatives, tau = encoder.dictionary[: self.dictionary], encoder.temperature
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:
-            if isinstance(encoder, DenseEncoder):  # a tempered y counts as it would at higher noise
-                sigma = sigma * math.sqrt(self.strength)
-            queries, _ = encoder.encode(x, sigma, noisy=point == "state")
+            queries, _ = encoder.encode(
+                x, encoder.tempered(sigma, self.strength), noisy=point == "state"
+            )
             if self.dictionary:
                 return tau * log_softmax(queries, keys, negatives, tau)
             return similarity(queries, keys)

@@ -1,6 +1,6 @@
 """DDRM with the true kernel: a ceiling, not a blind method.
 
-Kawar et al., "Denoising Diffusion Restoration Models".
+Kawar et al., "Denoising Diffusion Restoration Models", arXiv:2201.11793.
 It is GibbsDDRM that never redraws the kernel.
 """
 
@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from cldps_lib.errors import InputError
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.gibbsddrm import GibbsDDRM
-from cldps_lib.operators.base import Operator
-from cldps_lib.operators.camera import Exposure
-from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators import Convolution, Exposure, Operator
 
 
 @dataclass(frozen=True)

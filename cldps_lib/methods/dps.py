@@ -1,23 +1,16 @@
 """DPS with the true operator: a ceiling, not a blind method.
 
-Chung et al., "Diffusion Posterior Sampling for General Noisy Inverse Problems".
+Chung et al., "Diffusion Posterior Sampling for General Noisy Inverse Problems", arXiv:2209.14687.
 """
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from cldps_lib.diffusion.guidance import guided, step_weight
-from cldps_lib.diffusion.samplers import Noise, ddpm
-from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.diffusion import Noise, ddpm, guided, karras_levels, step_weight
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.methods.settings import (
-    NoiseRange,
-    Settings,
-    Steps,
-    Weight,
-)
-from cldps_lib.operators.base import Operator
+from cldps_lib.nn.settings import NoiseRange, Settings, Steps, Weight
+from cldps_lib.operators import Operator
 
 
 def misfit(y: Tensor, blurred: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """FastEM: one EM step on the kernel inside each step of a ΠGDM-guided diffusion.
 
 Laroche et al., "Fast Diffusion EM: A Diffusion Model for Blind Inverse Problems with Application
-to Deconvolution", with one particle.
+to Deconvolution", arXiv:2309.00287, with one particle.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.diffusion.guidance import guided, score_weight
-from cldps_lib.diffusion.kernel_prior import shipped_kernel_prior
-from cldps_lib.diffusion.samplers import Noise, ddpm
-from cldps_lib.diffusion.schedules import karras_levels
+from cldps_lib.checkpoints import SHIPPED, cached
+from cldps_lib.diffusion import KernelPrior, Noise, ddpm, guided, karras_levels
+from cldps_lib.diffusion.guidance import score_weight
+from cldps_lib.estimation.first_kernel import first_kernel
+from cldps_lib.estimation.noise import residual_std
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.methods.first_kernel import first_kernel
-from cldps_lib.methods.noise import noise_levels
-from cldps_lib.methods.settings import (
+from cldps_lib.nn import power
+from cldps_lib.nn.settings import (
     Count,
     Factor,
     Level,
@@ -28,9 +28,7 @@ from cldps_lib.methods.settings import (
     Settings,
     Steps,
 )
-from cldps_lib.operators.canvas import Canvas, central_lags, kernel_gains
-from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.kernel_fit import centred, unit_sum
+from cldps_lib.operators import Canvas, Convolution, centred, normalised, to_otf, to_psf
 
 
 @dataclass(frozen=True)
@@ -46,28 +44,32 @@ class FastEM(Settings):
 
     def _maximise(self, canvas: Canvas, estimate: Tensor, kernel: Tensor, sigma: float) -> Tensor:
         """The M step: alternate the closed-form fit with the kernel denoiser (plug and play)."""
-        denoise, x = shipped_kernel_prior(kernel.device), torch.fft.rfft2(estimate, norm="ortho")
-        blurred = torch.fft.irfft2(kernel_gains(kernel, canvas.size) * x, canvas.size, norm="ortho")
-        cross = (x.conj() * torch.fft.rfft2(canvas.filled(blurred), norm="ortho")).mean(1)
-        power = (x.abs() ** 2).mean(1) + (self.doubt * sigma) ** 2 + self.coupling
+        denoise, x = (
+            cached(SHIPPED / "kernels.safetensors", KernelPrior, device=kernel.device),
+            canvas.transform(estimate),
+        )
+        cross = (x.conj() * canvas.completed(to_otf(kernel, canvas.size) * x)).mean(1)
+        curvature = power(x).mean(1) + (self.doubt * sigma) ** 2 + self.coupling
         for _ in range(self.splits):
-            spectrum = (cross + self.coupling * kernel_gains(kernel, canvas.size)[:, 0]) / power
-            fitted = central_lags(spectrum, canvas.size, kernel.shape[-1])[:, None]
+            spectrum = (cross + self.coupling * to_otf(kernel, canvas.size)[:, 0]) / curvature
+            fitted = to_psf(spectrum, canvas.size, kernel.shape[-1])[:, None]
             peak = fitted.amax((2, 3), keepdim=True).clamp(min=1e-8)
-            kernel = unit_sum(F.threshold(denoise(fitted / peak, self.kernel_noise)[:, 0], 0.03, 0))
+            kernel = normalised(
+                F.threshold(denoise(fitted / peak, self.kernel_noise)[:, 0], 0.03, 0)
+            )
         return centred(kernel)
 
     def __call__(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)
-        kernel = first_kernel(problem, self.start, self.size)
-        canvas, variance = Canvas(y, kernel.shape[-1]), (1.4 * noise_levels(y)) ** 2
+        kernel = first_kernel(problem.y, problem.prior, self.start, self.size)
+        canvas, variance = Canvas(y, kernel.shape[-1]), (1.4 * residual_std(y)) ** 2
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:
             """ΠGDM's: the estimate's own error, blurred, widens the noise."""
             blurred = canvas.blurred(x, kernel)
             residual = torch.fft.fft2(canvas.filled(blurred.clone()) - blurred, norm="ortho")
-            spread = variance + sigma**2 * torch.fft.fft2(kernel, canvas.size)[:, None].abs() ** 2
-            return -((residual.real**2 + residual.imag**2) / spread).sum((1, 2, 3)) / 2
+            spread = variance + sigma**2 * power(torch.fft.fft2(kernel, canvas.size))[:, None]
+            return -(power(residual) / spread).sum((1, 2, 3)) / 2
 
         def expect_and_maximise(x: Tensor, sigma: float) -> Tensor:
             nonlocal kernel

@@ -1,7 +1,7 @@
 """GibbsDDRM for pictures: the sharp picture and one blur kernel, sampled together.
 
 Murata et al., "GibbsDDRM: A Partially Collapsed Gibbs Sampler for Solving Blind Inverse Problems
-with Denoising Diffusion Restoration". The sampler itself is in `diffusion.ddrm`.
+with Denoising Diffusion Restoration", arXiv:2301.12686. The sampler is `diffusion.ddrm`.
 """
 
 from dataclasses import dataclass
@@ -10,24 +10,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
+from cldps_lib.diffusion import Noise, alpha_bars, karras_levels, sigma_of
 from cldps_lib.diffusion.ddrm import Etas, gibbs
-from cldps_lib.diffusion.samplers import Noise
-from cldps_lib.diffusion.schedules import alpha_bars, karras_levels, sigma_of
+from cldps_lib.estimation.deconvolution import Deconvolution
+from cldps_lib.estimation.first_kernel import first_kernel
+from cldps_lib.estimation.noise import residual_std
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.methods.deconvolution import Deconvolution, KernelWalk
-from cldps_lib.methods.first_kernel import first_kernel
-from cldps_lib.methods.noise import noise_levels
-from cldps_lib.methods.settings import (
-    Count,
-    Level,
-    Natural,
-    NoiseRange,
-    Settings,
-    Share,
-    Steps,
-    Weight,
-)
-from cldps_lib.operators.convolution import Convolution
+from cldps_lib.nn.settings import Count, Level, Natural, NoiseRange, Settings, Share, Steps, Weight
+from cldps_lib.operators import Convolution
 
 
 @dataclass(frozen=True)
@@ -41,11 +31,11 @@ class GibbsDDRM(Settings):
     rounds_range: tuple[Weight, Weight] = (0.0, 100.0)  # the noise levels that have rounds
     langevin_steps: Steps = 200
     sparsity: Weight = 2e4  # γ
-    shading: Share = 0.05  # see KernelWalk
+    shading: Share = 0.05  # see Deconvolution
     size: Count = 61  # of the kernel, at most
     start: Literal["l0", "wide"] = "l0"  # see first_kernel
-    floor: Share = 0.0  # gains below this count as 0
-    doubt: Level = 1.4  # multiplies the estimated noise level
+    floor: Share = 0.0  # an OTF below this counts as 0
+    doubt: Level = 1.4  # the residual's std, as a multiple of the estimated one
     etas: tuple[Share, Share, Share] = (1.0, 0.75, 1.0)  # see Etas
 
     def levels(self) -> list[float]:
@@ -56,8 +46,8 @@ class GibbsDDRM(Settings):
     def sample(self, problem: Problem, kernel: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The pictures, and every kernel (B, n, n) on the way from `kernel`."""
         y, levels = problem.y, self.levels()
-        walk = KernelWalk(self.langevin_steps, self.sparsity, self.shading)
-        model = Deconvolution(y, kernel, self.doubt * noise_levels(y), self.floor, walk)
+        walk = (self.langevin_steps, self.sparsity, self.shading)
+        model = Deconvolution(y, kernel, self.doubt * residual_std(y), self.floor, *walk)
 
         def rounds(sigma: float) -> int:
             return self.rounds if self.rounds_range[0] < sigma <= self.rounds_range[1] else 0
@@ -69,7 +59,9 @@ class GibbsDDRM(Settings):
         return x[model.canvas.frame], model.kernels
 
     def __call__(self, problem: Problem) -> Solution:
-        x, kernels = self.sample(problem, first_kernel(problem, self.start, self.size))
+        x, kernels = self.sample(
+            problem, first_kernel(problem.y, problem.prior, self.start, self.size)
+        )
         return Solution(x, [Convolution(k) for k in kernels[-1]])
 
 

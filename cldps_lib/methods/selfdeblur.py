@@ -1,7 +1,7 @@
 """SelfDeblur: two untrained networks, for the picture and the kernel, fitted to y alone.
 
-Ren et al., "Neural Blind Deconvolution Using Deep Priors". Only brightness is deblurred; colour
-is kept from y. The picture network is this library's U-Net, which is smaller than the authors'.
+Ren et al., "Neural Blind Deconvolution Using Deep Priors", arXiv:1908.02197. Only brightness is
+deblurred; colour is kept from y. The picture network is this library's U-Net, a smaller one.
 """
 
 import math
@@ -12,20 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import trange
 
-from cldps_lib.methods.base import Problem, Solution, kernel_size
-from cldps_lib.methods.settings import (
-    Count,
-    Natural,
-    Rate,
-    Settings,
-    Share,
-    Steps,
-    Unbounded,
-)
-from cldps_lib.networks import UNet
-from cldps_lib.operators.convolution import Convolution, convolve_valid
-from cldps_lib.operators.kernel_fit import centroid
-from cldps_lib.operators.kernels import gaussian_kernel
+from cldps_lib.estimation.l0_kernel import kernel_size
+from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.nn import UNet, seeded
+from cldps_lib.nn.settings import Count, Natural, Rate, Settings, Share, Steps, Unbounded
+from cldps_lib.operators import Convolution, centroid, gaussian_kernel
+from cldps_lib.operators.fourier import convolve_valid
 
 
 @dataclass(frozen=True)
@@ -49,13 +41,10 @@ class SelfDeblur(Settings):
         n, (height, width) = kernel_size(self.size, y) | 1, y.shape[-2:]
         brightness = torch.einsum("bchw,c->bhw", y, y.new_tensor([0.299, 0.587, 0.114]))[:, None]
         picture_net = UNet(8, 16, (24, 32, 48, 64), (1, 1, 1, 1), context=1).to(y.device)
-        kernel_net = nn.Sequential(nn.Linear(200, 500), nn.ReLU6(), nn.Linear(500, n * n)).to(
-            y.device
-        )
+        kernel_net = nn.Sequential(nn.Linear(200, 500), nn.ReLU6(), nn.Linear(500, n * n)).to(y)
         cells = [-(-(side + n - 1) // 32) * 8 for side in (height, width)]
-        picture_code = F.interpolate(
-            torch.randn(1, 8, *(c // 2 for c in cells)), cells, mode="bicubic"
-        ).to(y)
+        coarse = torch.randn(1, 8, *(c // 2 for c in cells)).to(y)
+        picture_code = F.interpolate(coarse, cells, mode="bicubic")
         bell = gaussian_kernel(self.first_width, n).log().flatten().to(y)
         kernel_code = torch.rand(200).to(y) / 10
         optimiser = torch.optim.Adam(picture_net.parameters(), self.lr, fused=True)
@@ -73,25 +62,16 @@ class SelfDeblur(Settings):
             optimiser.step()
             schedule.step()
         # Picture and kernel can drift apart at no cost; cut the frame where the kernel says it is.
-        row, column = centroid(kernel.detach()[None])[0].round().long().tolist()
+        row, column = centroid(kernel.detach()).round().long().tolist()
         sharp = x.detach()[..., n // 2 - row :, n // 2 - column :][..., :height, :width]
         return y - brightness + sharp, kernel.detach().roll((-row, -column), (0, 1))
 
     def __call__(self, problem: Problem) -> Solution:
         fits = []
         for y, seed in zip(problem.y.split(1), problem.seeds, strict=True):
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
-                torch.default_generator.manual_seed(seed)
+            with seeded(seed), torch.enable_grad():
                 fits.append(self._fit(y, problem.progress))
         return Solution(torch.cat([x for x, _ in fits]), [Convolution(k) for _, k in fits])
 
 
-PAPER = SelfDeblur(
-    iterations=2500,
-    squared_for=500,
-    lr=0.01,
-    kernel_lr=1e-4,
-    smoothing=0.0,
-    size=61,
-    first_width=math.inf,
-)
+PAPER = SelfDeblur(2500, lr=0.01, kernel_lr=1e-4, smoothing=0.0, size=61, first_width=math.inf)

@@ -30,17 +30,3 @@ class Operator(ABC):
         with torch.enable_grad():
             x = torch.zeros_like(y, requires_grad=True)
             return torch.autograd.grad(self(x), x, y, create_graph=y.requires_grad)[0]
-
-
-def reflect(index: Tensor, size: int) -> Tensor:
-    """Fold any pixel indices into [0, size), mirroring about the first and last pixels."""
-    return size - 1 - (index % max(2 * size - 2, 1) - (size - 1)).abs()
-
-
-def pad_reflect(x: Tensor, rows: tuple[int, int], columns: tuple[int, int]) -> Tensor:
-    """Mirror the last two axes outwards by (before, after) pixels, even beyond their own size."""
-    for axis, (before, after) in ((-2, rows), (-1, columns)):
-        size = x.shape[axis]
-        index = reflect(torch.arange(-before, size + after, device=x.device), size)
-        x = x.index_select(axis, index)
-    return x

@@ -1,29 +1,23 @@
 """Blur that is the same everywhere."""
 
-import torch
 import torch.nn.functional as F
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.operators.base import Operator, pad_reflect
-
-
-def fft_size(*sides: int) -> tuple[int, ...]:
-    return tuple(next_fast_len(side, real=True) for side in sides)
-
-
-def convolve_valid(x: Tensor, kernel: Tensor) -> Tensor:
-    """The part of kernel ∗ x that needs nothing from outside x."""
-    (h, w), size = kernel.shape[-2:], fft_size(*x.shape[-2:])
-    product = torch.fft.rfft2(x, size) * torch.fft.rfft2(kernel.unsqueeze(-3), size)
-    return torch.fft.irfft2(product, size)[..., h - 1 : x.shape[-2], w - 1 : x.shape[-1]]
+from cldps_lib.nn import pad_reflect
+from cldps_lib.operators.base import Operator
+from cldps_lib.operators.fourier import convolve_valid
 
 
 class Convolution(Operator):
     """True convolution with reflected borders: an impulse comes back as the kernel, unflipped.
 
     `kernel` is (h, w), or (B, h, w) for one kernel a picture. Its origin is at (h // 2, w // 2).
+
+    >>> import torch
+    >>> impulse = torch.tensor([[[[0.0, 0, 1, 0, 0]]]])
+    >>> Convolution(torch.tensor([[1.0, 2, 3]]))(impulse).round().int().flatten().tolist()
+    [0, 1, 2, 3, 0]
     """
 
     def __init__(self, kernel: Tensor) -> None:

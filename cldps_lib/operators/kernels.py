@@ -8,24 +8,23 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
 from torch import Tensor
 
+from cldps_lib.operators.resampling import normalised
+
 
 def _offsets(size: int) -> tuple[Tensor, Tensor]:
     axis = torch.arange(size, dtype=torch.float64) - size // 2
     return axis[:, None], axis[None, :]
 
 
-def _normalised(kernel: Tensor) -> Tensor:
-    return kernel / kernel.sum()
-
-
 def gaussian_kernel(sigma: float | Tensor, size: int = 61) -> Tensor:
+    """A Gaussian of std `sigma` px, as (size, size)."""
     rows, columns = _offsets(size)
-    return _normalised(torch.exp(-(rows**2 + columns**2) / (2 * sigma**2 + 1e-12)))
+    return normalised(torch.exp(-(rows**2 + columns**2) / (2 * sigma**2 + 1e-12)))
 
 
 def disc_kernel(radius: float, size: int = 61) -> Tensor:
     """Defocus: a disc whose rim is one pixel soft."""
-    return _normalised((radius + 0.5 - torch.hypot(*_offsets(size))).clamp(0, 1))
+    return normalised((radius + 0.5 - torch.hypot(*_offsets(size))).clamp(0, 1))
 
 
 def line_kernel(length: float, angle: float, size: int = 61) -> Tensor:
@@ -33,7 +32,7 @@ def line_kernel(length: float, angle: float, size: int = 61) -> Tensor:
     rows, columns = _offsets(size)
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
     along, across = columns * cos - rows * sin, columns * sin + rows * cos
-    return _normalised((length / 2 + 0.5 - along.abs()).clamp(0, 1) * (1 - across.abs()).clamp(0))
+    return normalised((length / 2 + 0.5 - along.abs()).clamp(0, 1) * (1 - across.abs()).clamp(0))
 
 
 def _random_path(rng: np.random.Generator, diagonal: float, intensity: float) -> np.ndarray:
@@ -65,15 +64,15 @@ def path_kernel(rng: np.random.Generator, intensity: float = 0.5, size: int = 61
     ImageDraw.Draw(canvas).line(points, fill=255, width=max(1, int(diagonal / 150)))
     canvas = canvas.filter(ImageFilter.GaussianBlur(int(diagonal / 100)))
     kernel = np.array(canvas.resize((size, size), Image.Resampling.LANCZOS), dtype=np.float64)
-    return _normalised(torch.from_numpy(kernel))
+    return normalised(torch.from_numpy(kernel))
 
 
 def shake_kernel(
     rng: np.random.Generator, extent: float, size: int = 61, straight: bool = False
 ) -> Tensor:
     """A hand's shake: a smooth path `extent` px across, brighter where it lingers."""
-    jolts = rng.normal(size=(2, 1200))
-    sway = gaussian_filter1d(jolts, 600 * 10 ** rng.uniform(-1.4, -0.6))[:, 300:900]
+    impulses = rng.normal(size=(2, 1200))
+    sway = gaussian_filter1d(impulses, 600 * 10 ** rng.uniform(-1.4, -0.6))[:, 300:900]
     velocity = sway / sway.std() + rng.normal(size=(2, 1)) * rng.uniform(0, 1.5)
     if straight:
         velocity = rng.normal(size=(2, 1)) * np.exp(rng.uniform(0, 0.7) * sway[:1] / sway.std())
@@ -81,4 +80,4 @@ def shake_kernel(
     path = (path - path.mean(1, keepdims=True)) * extent / np.ptp(path, axis=1).max()
     path *= min(1, (size // 2 - 2) / np.abs(path).max())
     rows, columns = (1 - np.abs(path[..., None] + size // 2 - np.arange(size))).clip(min=0)
-    return _normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, rng.uniform(0.3, 1.3))))
+    return normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, rng.uniform(0.3, 1.3))))

@@ -13,23 +13,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.operators.base import Operator, pad_reflect, reflect
-from cldps_lib.operators.canvas import frequencies
-from cldps_lib.operators.convolution import Convolution, fft_size
+from cldps_lib.nn import pad_reflect, power, reflect
+from cldps_lib.operators.base import Operator
+from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.fourier import convolve, fft_size, frequencies
 from cldps_lib.operators.polar import Shape, farthest, from_circles, to_circles
-from cldps_lib.operators.sweeps import Rotation, Sweep
+from cldps_lib.operators.polar_blurs import PolarBlur, Rotation
 
 
 class Planned(Operator):
     shape: Shape  # of the frame
     margin: int
-    whitens = False  # whether `whiten` does anything
+    preconditioned = False  # whether `precondition` does anything
     iterations = 3  # of conjugate gradients on AAᵀ that a solver needs at each step
 
     @abstractmethod
     def adjoint(self, y: Tensor) -> Tensor: ...
 
-    def whiten(self, y: Tensor, ridge: float) -> Tensor:
+    def precondition(self, y: Tensor, ridge: float) -> Tensor:
         """Roughly (AAᵀ + ridge)⁻¹y, up to a factor, where that is cheap."""
         return y
 
@@ -50,7 +51,7 @@ def _radius(kernel: Tensor) -> int:
 class PlannedConvolution(Planned):
     """`room` is how far, in px, the kernel may later be `shifted`."""
 
-    whitens, iterations = True, 2
+    preconditioned, iterations = True, 2
 
     def __init__(self, kernel: Tensor, shape: Shape, margin: int, room: int = 0) -> None:
         self.shape, self.margin, (height, width) = shape, margin, kernel.shape
@@ -58,30 +59,25 @@ class PlannedConvolution(Planned):
         top, left, side = reach - height // 2, reach - width // 2, 2 * reach + 1
         kernel = F.pad(kernel, (left, side - width - left, top, side - height - top))
         self.size = fft_size(*(length + 2 * reach for length in shape))
-        self.gains = torch.fft.rfft2(kernel, self.size)
-        self.conjugate, self.passed = self.gains.conj().resolve_conj(), self.gains.abs().square()
+        self.otf = torch.fft.rfft2(kernel, self.size)
+        self.conjugate, self.otf_power = self.otf.conj().resolve_conj(), power(self.otf)
         self.sides = [length + 2 * margin for length in shape]
+        pad = reach - margin
         self.folds = [
-            reflect(
-                torch.arange(margin - reach, length + reach - margin, device=kernel.device), length
-            )
-            for length in self.sides
+            reflect(torch.arange(-pad, n + pad, device=kernel.device), n) for n in self.sides
         ]
 
     def __call__(self, x: Tensor) -> Tensor:
         skip, (height, width), pad = 2 * self.reach, self.shape, self.reach - self.margin
-        if pad >= min(self.sides):
-            x = pad_reflect(x, (pad, pad), (pad, pad))
-        elif pad:
-            x = F.pad(x, [pad] * 4, "reflect")
-        blurred = torch.fft.irfft2(torch.fft.rfft2(x, self.size).mul_(self.gains), self.size)
+        blurred = convolve(
+            pad_reflect(x, (pad, pad), (pad, pad)) if pad else x, self.otf, self.size
+        )
         return blurred[..., skip : skip + height, skip : skip + width]
 
     def adjoint(self, y: Tensor) -> Tensor:
         skip, (height, width) = 2 * self.reach, self.shape
         padded = F.pad(y, (skip, self.size[1] - width - skip, skip, self.size[0] - height - skip))
-        x = torch.fft.irfft2(torch.fft.rfft2(padded).mul_(self.conjugate), self.size)
-        x = x[..., : height + skip, : width + skip]
+        x = convolve(padded, self.conjugate, self.size)[..., : height + skip, : width + skip]
         if self.margin == self.reach:
             return x
         x = x.new_zeros(*x.shape[:2], self.sides[0], width + skip).index_add_(2, self.folds[0], x)
@@ -89,82 +85,78 @@ class PlannedConvolution(Planned):
 
     def shifted(self, down: float, across: float) -> "PlannedConvolution":
         """The same kernel, moved by any fraction of a pixel without changing its power spectrum."""
-        moved, (rows, columns) = copy(self), frequencies(self.size, self.passed)
-        moved.gains = self.gains * torch.exp(-1j * (rows * down + columns * across))
-        moved.conjugate = moved.gains.conj().resolve_conj()
+        moved, (rows, columns) = copy(self), frequencies(self.size, self.otf_power)
+        moved.otf = self.otf * torch.exp(-1j * (rows * down + columns * across))
+        moved.conjugate = moved.otf.conj().resolve_conj()
         return moved
 
-    def whiten(self, y: Tensor, ridge: float) -> Tensor:
-        spectrum = torch.fft.rfft2(y, self.size).mul_(1 / (self.passed + ridge))
-        return torch.fft.irfft2(spectrum, self.size)[..., : self.shape[0], : self.shape[1]]
+    def precondition(self, y: Tensor, ridge: float) -> Tensor:
+        return convolve(y, 1 / (self.otf_power + ridge), self.size)[..., : y.shape[2], : y.shape[3]]
 
 
-class _Sweep(Planned):
+class _PlannedPolar(Planned):
     """To circles about the centre, along or across them, and back: at any number of views."""
 
-    def __init__(self, sweep: Sweep, shape: Shape, margin: int, like: Tensor) -> None:
-        self.shape, self.margin, centre = shape, margin, sweep.centre_pixel(shape)
+    def __init__(self, blur: PolarBlur, shape: Shape, margin: int, like: Tensor) -> None:
+        self.shape, self.margin, centre = shape, margin, blur.centre_pixel(shape)
         far = farthest(centre, shape)
         (self.spokes,), self.rings = fft_size(math.ceil(4.2 * far) + 8), int(far) + 4
-        positions, exposure = sweep.positions(), sweep.exposure.cpu()
+        positions, weights = blur.positions(), blur.weights.cpu()
         moved = positions.abs() > 1e-9  # a view that has not moved needs no resampling
-        self.still = exposure[~moved].sum().item()
-        read = self.prepare(positions, exposure * moved, like)
+        self.still = weights[~moved].sum().item()
+        read = self.prepare(positions, weights * moved, like)
         self.sides = (shape[0] + 2 * margin, shape[1] + 2 * margin)
-        within, kind = (centre[0] + margin, centre[1] + margin), (like.dtype, like.device)
-        self.there = to_circles(self.sides, within, read, self.spokes, *kind)
-        self.back = from_circles(shape, centre, self.rings, self.spokes, *kind)
+        within, kind = (centre[0] + margin, centre[1] + margin), (like.device, like.dtype)
+        self.there = to_circles(self.sides, within, read, self.spokes, kind)
+        self.back = from_circles(shape, centre, self.rings, self.spokes, kind)
 
     @abstractmethod
-    def prepare(self, positions: Tensor, exposure: Tensor, like: Tensor) -> int:
+    def prepare(self, positions: Tensor, weights: Tensor, like: Tensor) -> int:
         """Prepare for these views, and return how many rings they read."""
 
     @abstractmethod
-    def sweep(self, circles: Tensor, transposed: bool) -> Tensor: ...
+    def blur(self, circles: Tensor, transposed: bool) -> Tensor: ...
 
     def __call__(self, x: Tensor) -> Tensor:
         circles = self.there(x.flatten(0, 1).flatten(1)).unflatten(1, (-1, self.spokes))
-        y = self.back(self.sweep(circles, False).flatten(1)).view(*x.shape[:2], *self.shape)
+        y = self.back(self.blur(circles, False).flatten(1)).view(*x.shape[:2], *self.shape)
         return y.add_(self.frame(x), alpha=self.still)
 
     def adjoint(self, y: Tensor) -> Tensor:
         circles = self.back(y.flatten(0, 1).flatten(1), True).unflatten(1, (-1, self.spokes))
-        x = self.there(self.sweep(circles, True).flatten(1), True).view(*y.shape[:2], *self.sides)
+        x = self.there(self.blur(circles, True).flatten(1), True).view(*y.shape[:2], *self.sides)
         self.frame(x).add_(y, alpha=self.still)
         return x
 
 
-class _Rotation(_Sweep):
+class _Rotation(_PlannedPolar):
     iterations = 5
 
-    def prepare(self, positions: Tensor, exposure: Tensor, like: Tensor) -> int:
+    def prepare(self, positions: Tensor, weights: Tensor, like: Tensor) -> int:
         phases = torch.arange(self.spokes // 2 + 1)[:, None] * positions
-        real, imaginary = (
-            (wave @ exposure.double()).to(like) for wave in (phases.cos(), phases.sin())
+        self.otf = ((1j * phases).exp() @ weights.to(torch.cdouble)).to(
+            like.device, like.dtype.to_complex()
         )
-        self.gains = torch.complex(real, imaginary), torch.complex(real, -imaginary)
         return self.rings
 
-    def sweep(self, circles: Tensor, transposed: bool) -> Tensor:
-        return torch.fft.irfft(torch.fft.rfft(circles).mul_(self.gains[transposed]), self.spokes)
+    def blur(self, circles: Tensor, transposed: bool) -> Tensor:
+        otf = self.otf.conj() if transposed else self.otf
+        return torch.fft.irfft(torch.fft.rfft(circles).mul_(otf), self.spokes)
 
 
-class _Zoom(_Sweep):
-    def prepare(self, positions: Tensor, exposure: Tensor, like: Tensor) -> int:
+class _Zoom(_PlannedPolar):
+    def prepare(self, positions: Tensor, weights: Tensor, like: Tensor) -> int:
         scales = positions.exp()[:, None]
         box = (scales - 1).clamp(min=0) * torch.tensor([-0.4, 0, 0.4])  # a shrunken view averages
-        at = (
-            ((torch.arange(self.rings) - 1)[:, None, None] * scales + box + 1)
-            .clamp(min=0)
-            .flatten(1)
-        )
-        low, shares = at.long(), exposure.repeat_interleave(3) / 3
+        radii = (torch.arange(self.rings) - 1)[:, None, None]
+        at = (radii * scales + box + 1).clamp(min=0).flatten(1)
+        low, shares = at.long(), weights.repeat_interleave(3) / 3
         matrix = at.new_zeros(self.rings, (int(low.max()) // 32 + 1) * 32 + 1)
         matrix.scatter_add_(1, low, (1 - at + low) * shares)
         self.matrix = matrix.scatter_add_(1, low + 1, (at - low) * shares).to(like)
         return matrix.shape[1]
 
-    def sweep(self, circles: Tensor, transposed: bool) -> Tensor:
+    def blur(self, circles: Tensor, transposed: bool) -> Tensor:
         return (self.matrix.T if transposed else self.matrix) @ circles
 
 
@@ -172,21 +164,18 @@ def overhang(blur: Operator, like: Tensor) -> int:
     """The margin that holds most of what a blur brings into frames like this from outside."""
     if isinstance(blur, Convolution):
         return _radius(blur.kernel)
-    assert isinstance(blur, Sweep)
+    assert isinstance(blur, PolarBlur)
     shape, positions = (like.shape[-2], like.shape[-1]), blur.positions()
     outwards = positions.abs().max() if isinstance(blur, Rotation) else positions.max().expm1()
-    return math.ceil(
-        min(0.7 * farthest(blur.centre_pixel(shape), shape) * outwards.item(), min(shape) / 6)
-    )
+    typical = 0.7 * farthest(blur.centre_pixel(shape), shape)  # radius of a pixel on the border
+    return math.ceil(min(typical * outwards.item(), min(shape) / 6))
 
 
 def plan(blur: Operator, like: Tensor, margin: int = 0) -> Planned:
     """A blur's fast form, for frames of the size, type and device of `like`."""
     shape = (like.shape[-2], like.shape[-1])
     if isinstance(blur, Convolution):
-        return PlannedConvolution(
-            blur.kernel.to(like).reshape(blur.kernel.shape[-2:]), shape, margin
-        )
-    if isinstance(blur, Sweep):
+        return PlannedConvolution(blur.kernel.to(like).view(blur.kernel.shape[-2:]), shape, margin)
+    if isinstance(blur, PolarBlur):
         return (_Rotation if isinstance(blur, Rotation) else _Zoom)(blur, shape, margin, like)
     raise InputError(f"Only a convolution, rotation or zoom can be planned, not {blur}.")

@@ -11,26 +11,24 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from cldps_lib.operators.kernel_fit import cubic
+from cldps_lib.nn import reflect
+from cldps_lib.operators.resampling import cubic, linear
 
 Shape = tuple[int, int]
 Point = tuple[float, float]
+Kind = tuple[torch.device, torch.dtype]
 Taps = tuple[Tensor, Tensor]  # indices and weights, each (N, taps)
 
 
 def farthest(centre: Point, shape: Shape) -> float:
     """The distance from a point to the farthest pixel."""
-    return math.hypot(
-        *(max(abs(c), abs(side - 1 - c)) for c, side in zip(centre, shape, strict=True))
-    )
+    return math.hypot(*(max(abs(c), abs(n - 1 - c)) for c, n in zip(centre, shape, strict=True)))
 
 
 class Resampling:
     """Separable interpolation of flattened grids of `shape`, and its transpose."""
 
-    def __init__(
-        self, rows: Taps, columns: Taps, shape: Shape, dtype: torch.dtype, device: torch.device
-    ) -> None:
+    def __init__(self, rows: Taps, columns: Taps, shape: Shape, kind: Kind) -> None:
         index = (rows[0].int()[:, :, None] * shape[1] + columns[0].int()[:, None]).flatten(1)
         weights = (rows[1][:, :, None] * columns[1][:, None]).flatten()
         starts = torch.arange(0, index.numel() + 1, index.shape[1], dtype=torch.int32)
@@ -39,7 +37,7 @@ class Resampling:
         matrix.sum_duplicates()  # a mirrored tap may land on its neighbour
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
             self.matrices = [
-                torch.sparse_csr_tensor(m.indptr, m.indices, m.data, m.shape).to(device, dtype)
+                torch.sparse_csr_tensor(m.indptr, m.indices, m.data, m.shape).to(*kind)
                 for m in (matrix, matrix.T.tocsr())
             ]
 
@@ -52,11 +50,9 @@ class Resampling:
 
 
 def _linear(at: Tensor, size: int) -> Taps:
-    at = size - 1 - (at.flatten() % max(2 * size - 2, 1) - (size - 1)).abs()  # mirrored
-    low = at.int()
-    return torch.stack([low, (low + 1).clamp(max=size - 1)], 1), torch.stack(
-        [1 - at + low, at - low], 1
-    )
+    at = reflect(at.flatten(), size)
+    taps = at.floor()[:, None] + torch.arange(2)
+    return taps.int().clamp(max=size - 1), linear(taps - at[:, None])
 
 
 def _cubic(at: Tensor) -> Taps:
@@ -65,23 +61,17 @@ def _cubic(at: Tensor) -> Taps:
 
 
 @lru_cache(maxsize=2)
-def to_circles(
-    shape: Shape, centre: Point, rings: int, spokes: int, dtype: torch.dtype, device: torch.device
-) -> Resampling:
+def to_circles(shape: Shape, centre: Point, rings: int, spokes: int, kind: Kind) -> Resampling:
     """Bilinear, from a picture that is mirrored outwards."""
     turns, radii = torch.arange(spokes) * (2 * math.pi / spokes), torch.arange(rings)[:, None] - 1.0
     rows = _linear(centre[0] + radii * turns.sin(), shape[0])
-    return Resampling(
-        rows, _linear(centre[1] + radii * turns.cos(), shape[1]), shape, dtype, device
-    )
+    return Resampling(rows, _linear(centre[1] + radii * turns.cos(), shape[1]), shape, kind)
 
 
 @lru_cache(maxsize=2)
-def from_circles(
-    shape: Shape, centre: Point, rings: int, spokes: int, dtype: torch.dtype, device: torch.device
-) -> Resampling:
+def from_circles(shape: Shape, centre: Point, rings: int, spokes: int, kind: Kind) -> Resampling:
     """Bicubic, so that the round trip softens a picture no more than one bilinear view does."""
     down, across = torch.arange(shape[0])[:, None] - centre[0], torch.arange(shape[1]) - centre[1]
     index, weights = _cubic(torch.atan2(down, across) * spokes / (2 * math.pi))
     outwards = _cubic(torch.hypot(down, across) + 1)
-    return Resampling(outwards, (index % spokes, weights), (rings, spokes), dtype, device)
+    return Resampling(outwards, (index % spokes, weights), (rings, spokes), kind)

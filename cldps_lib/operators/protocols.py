@@ -13,7 +13,7 @@ from cldps_lib.operators.base import Operator
 from cldps_lib.operators.camera import Capture, Exposure
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import disc_kernel, gaussian_kernel, line_kernel, path_kernel
-from cldps_lib.operators.sweeps import Rotation, Zoom
+from cldps_lib.operators.polar_blurs import Rotation, Zoom
 
 Range = tuple[float, float]
 
@@ -42,7 +42,7 @@ class Protocol:
         return Capture(Exposure(blur, rng.uniform(1, 3)), noise, int(rng.integers(75, 99)))
 
 
-def random_exposure(rng: np.random.Generator, streak: float) -> Tensor:
+def random_weights(rng: np.random.Generator, streak: float) -> Tensor:
     """Flat or smoothly uneven weights, with a view for each pixel of the longest streak."""
     views = max(21, math.ceil(streak))
     knots = np.ones(5) if rng.random() < 0.5 else rng.uniform(0.2, 1, 5)
@@ -61,7 +61,7 @@ def _rotation(protocol: Protocol, rng: np.random.Generator, size: int) -> Operat
     if not protocol.camera:
         return Rotation(angle, (rng.uniform(0.25, 0.75), rng.uniform(0.25, 0.75)))
     centre, reach = _anywhere(rng, size)
-    return Rotation(angle, centre, random_exposure(rng, reach * math.radians(2 * angle)))
+    return Rotation(angle, centre, random_weights(rng, reach * math.radians(2 * angle)))
 
 
 def _zoom(protocol: Protocol, rng: np.random.Generator, size: int) -> Operator:
@@ -69,7 +69,7 @@ def _zoom(protocol: Protocol, rng: np.random.Generator, size: int) -> Operator:
     if not protocol.camera:
         return Zoom(factor)
     centre, reach = _anywhere(rng, size)
-    return Zoom(factor, centre, random_exposure(rng, reach * (factor - 1)), rng.random() < 0.5)
+    return Zoom(factor, centre, random_weights(rng, reach * (factor - 1)), rng.random() < 0.5)
 
 
 def _motion(protocol: Protocol, rng: np.random.Generator, size: int) -> Operator:

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cldps_lib.diffusion.kernel_prior import SPREAD, KernelPrior
-from cldps_lib.diffusion.prior import Prior, error_scale, per_picture
-from cldps_lib.operators.kernels import gaussian_kernel, path_kernel
-from cldps_lib.photos import Photos, recolour, turn
+from cldps_lib.datasets.photos import Photos
+from cldps_lib.diffusion import KernelPrior, Prior
+from cldps_lib.diffusion.prior import TAP_SPREAD, output_scale
+from cldps_lib.nn import dihedral, per_picture, recolour
+from cldps_lib.operators import gaussian_kernel, path_kernel
 from cldps_lib.training.loop import Task
 
 
@@ -21,23 +22,20 @@ class Denoising(Task):
     def __init__(self, prior: Prior, photos: Photos, batch: int = 12, size: int = 64) -> None:
         super().__init__()
         self.network, self.photos, self.batch, self.size = prior, photos, batch, size
-        self.settings = {
-            "task": "denoising",
-            **photos.settings,
-            "batch": batch,
-            "size": size,
-        }
+        self.settings = {"task": "denoising", **photos.settings, "batch": batch, "size": size}
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         crops = (self.photos.crop(self.size, rng) for _ in range(self.batch))
-        x = torch.stack([recolour(turn(c, rng.integers(8)), rng) for c in crops]).to(self.device)
+        x = torch.stack([recolour(dihedral(c, rng.integers(8)), rng) for c in crops]).to(
+            self.device
+        )
         # Restoration lives at moderate noise; a few draws cover the rest of the schedule.
         usual = rng.normal(math.log(0.115), 0.7, self.batch)
         anywhere = rng.uniform(math.log(0.004), math.log(80), self.batch)
         levels = np.exp(np.where(rng.random(self.batch) < 0.08, anywhere, usual))
         sigma = per_picture(torch.from_numpy(levels), x)
         error = self.network(x + sigma * torch.randn_like(x), sigma) - x
-        return {"denoising": (error / error_scale(sigma)).square().mean()}
+        return {"denoising": (error / output_scale(sigma)).square().mean()}
 
 
 class KernelDenoising(Task):
@@ -57,11 +55,7 @@ class KernelDenoising(Task):
             else gaussian_kernel(rng.uniform(0.1, 5))
             for _ in range(self.batch)
         ]
-        k = (
-            torch.stack([kernel / kernel.max() for kernel in kernels])[:, None]
-            .float()
-            .to(self.device)
-        )
+        k = torch.stack([k / k.max() for k in kernels])[:, None].float().to(self.device)
         sigma = per_picture(torch.from_numpy(10 ** rng.uniform(-1.7, 0.6, self.batch)), k)
         error = self.network(k + sigma * torch.randn_like(k), sigma) - k
-        return {"denoising": (error.square() * (sigma**-2 + SPREAD**-2)).mean()}
+        return {"denoising": (error / output_scale(sigma, TAP_SPREAD)).square().mean()}

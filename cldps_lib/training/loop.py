@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
@@ -21,17 +21,10 @@ from torch import nn
 from tqdm import tqdm
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.devices import gathered, join_group, mixed_precision, pick_device
 from cldps_lib.errors import DivergenceError, InputError
 from cldps_lib.images.files import PathLike, locked
-from cldps_lib.methods.settings import (
-    Count,
-    Positive,
-    Rate,
-    Settings,
-    Unbounded,
-    Weight,
-)
+from cldps_lib.nn import gathered, join_group, mixed_precision, pick_device, seeded
+from cldps_lib.nn.settings import Count, Positive, Rate, Settings, Unbounded, Weight
 from cldps_lib.training.soap import Soap
 from cldps_lib.training.state import State
 
@@ -61,7 +54,7 @@ class Task(nn.Module):
 
 
 @dataclass(frozen=True)
-class Plan(Settings):
+class TrainingConfig(Settings):
     """How long and how fast to learn. Training ends at `steps` or `minutes`, whichever is first."""
 
     steps: Count | None = None
@@ -88,25 +81,21 @@ class Plan(Settings):
         return self.lr * min(1, (step + 1) / self.warmup) * decay
 
 
-def _advance(
-    model: nn.Module, task: Task, state: State, plan: Plan, done: float, rank: int
-) -> float:
-    """Take one optimiser step, `done` of the way through the budget, and return its loss."""
-    rng, group = (
-        np.random.default_rng([plan.seed, state.step, rank]),
-        state.optimiser.param_groups[0],
-    )
-    torch.manual_seed(int(rng.integers(2**63)))
-    with mixed_precision(task.device):
-        losses = model(state.step, rng)
-    total = torch.stack(list(losses.values())).sum()
-    state.optimiser.zero_grad()
-    total.backward()
-    if not nn.utils.clip_grad_norm_(group["params"], plan.clip).isfinite():
-        raise DivergenceError(f"Training diverged at step {state.step}. Lower the rate, lr.")
-    group["lr"] = plan.rate(state.step, done)
-    state.optimiser.step()
-    task.after_step()
+def _advance(model: nn.Module, state: State, config: TrainingConfig, rank: int) -> float:
+    """Take one optimiser step, and return its loss."""
+    task, group = cast(Task, state.task), state.optimiser.param_groups[0]
+    rng = np.random.default_rng([config.seed, state.step, rank])
+    with seeded(int(rng.integers(2**63)), task.device):
+        with mixed_precision(task.device):
+            losses = model(state.step, rng)
+        total = torch.stack(list(losses.values())).sum()
+        state.optimiser.zero_grad()
+        total.backward()
+        if not nn.utils.clip_grad_norm_(group["params"], config.clip).isfinite():
+            raise DivergenceError(f"Training diverged at step {state.step}. Lower the rate, lr.")
+        group["lr"] = config.rate(state.step, config.progress(state.step, state.seconds))
+        state.optimiser.step()
+        task.after_step()
     state.step += 1
     for name, loss in losses.items():
         state.losses.setdefault(name, []).append(loss.item())
@@ -132,7 +121,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 def train(
     task: Task,
-    plan: Plan,
+    config: TrainingConfig,
     path: PathLike,
     *,
     device: str | None = None,
@@ -148,26 +137,27 @@ def train(
     rank, world = join_group(where)
     task.to(where, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     parameters = [p for p in task.parameters() if p.requires_grad]
-    optimiser = OPTIMISERS[plan.optimiser](parameters, lr=plan.lr, weight_decay=plan.weight_decay)
-    settings = {k: v for k, v in asdict(plan).items() if k not in ("steps", "minutes")}
+    rates = {"lr": config.lr, "weight_decay": config.weight_decay}
+    optimiser = OPTIMISERS[config.optimiser](parameters, **rates)
+    settings = {k: v for k, v in asdict(config).items() if k not in ("steps", "minutes")}
     state = State(task, optimiser, task.settings | settings | {"processes": world}, Path(path))
     layout, hidden = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}", rank > 0 or not progress
 
     with nullcontext() if rank else locked(state.state_path), _deferred_signals() as caught:
         state.resume()
-        if state.step > (plan.steps or math.inf):
+        if state.step > (config.steps or math.inf):
             raise InputError(f"{path} has had {state.step} steps already. Choose another name.")
         model = nn.parallel.DistributedDataParallel(task) if world > 1 else task
         start, saved = time.monotonic() - state.seconds, state.seconds
-        done, stops = plan.progress(state.step, state.seconds), []
+        done, stops = config.progress(state.step, state.seconds), []
         with tqdm(total=1, initial=min(done, 1), bar_format=layout, disable=hidden) as bar:
             while True:
                 if done < 1:
-                    loss = _advance(model, task, state, plan, done, rank)
+                    loss = _advance(model, state, config, rank)
                     # Processes share a clock and their signals, so all stop at the same step.
                     reports = gathered((time.monotonic() - start, caught[:1]))
                     state.seconds, stops = reports[0][0], [n for _, own in reports for n in own]
-                    done = plan.progress(state.step, state.seconds)
+                    done = config.progress(state.step, state.seconds)
                     bar.set_postfix(step=state.step, loss=f"{loss:.4f}", refresh=False)
                     bar.update(min(done, 1) - bar.n)
                 if done >= 1 or stops or state.seconds - saved >= save_every:

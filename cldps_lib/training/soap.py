@@ -1,7 +1,7 @@
 """The SOAP optimiser: Adam in the eigenbasis of the gradient's second moments.
 
-Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam". A convolution's weight is
-treated as a tensor with three axes (outputs, inputs, taps), which keeps every basis small.
+Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", arXiv:2409.11321. A convolution's
+weight is treated as a tensor with three axes (outputs, inputs, taps), so every basis is small.
 """
 
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+REFRESH = 20  # steps between updates of the bases
 
 
 def _rotate(x: Tensor, bases: list[Tensor]) -> Tensor:
@@ -19,13 +21,8 @@ def _rotate(x: Tensor, bases: list[Tensor]) -> Tensor:
 
 
 class Soap(torch.optim.Optimizer):
-    """`refresh` is the number of steps between updates of the bases."""
-
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0, refresh: int = 20
-    ) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float = 0.0) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
-        self.refresh = refresh
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -57,7 +54,7 @@ class Soap(torch.optim.Optimizer):
             for axis in axes:
                 rows = g.movedim(axis, 0).flatten(1)
                 state[f"moment{axis}"].addmm_(rows, rows.T, beta=0.98, alpha=0.02)
-        period = self.refresh * (1 if max(g.shape) <= 512 else 10)  # large bases are dear
+        period = REFRESH * (1 if max(g.shape) <= 512 else 10)  # large bases are dear
         if bases and (step % period == 0 or step in (2, 8, 40)):
             moments = [state[f"moment{axis}"].double() for axis in axes]
             fresh = [torch.linalg.eigh(m).eigenvectors.to(g.dtype).contiguous() for m in moments]

@@ -1,0 +1,1 @@
+"""Noise levels, blurs, and the likelihoods that rank them."""

@@ -1,0 +1,123 @@
+"""Pan-ℓ0's kernel: from coarse to fine, it and a cartoon of the picture are fitted in turn.
+
+Pan et al., DOI 10.1109/TPAMI.2016.2551244.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.ndimage import label, sum_labels
+from torch import Tensor
+
+from cldps_lib.estimation.kernel_fit import KernelFit
+from cldps_lib.nn import power
+from cldps_lib.nn.settings import Count, Rate, Settings, Steps, Weight
+from cldps_lib.operators import (
+    Canvas,
+    centred,
+    gaussian_kernel,
+    gradient_power,
+    normalised,
+    pruned,
+    to_otf,
+)
+
+
+def _edges(x: Tensor) -> Tensor:
+    return torch.stack([x.roll(-1, -2) - x, x.roll(-1, -1) - x])
+
+
+def half_quadratic(
+    canvas: Canvas,
+    x: Tensor,
+    kernel: Tensor,
+    shrink: Callable[[Tensor, float], Tensor],
+    couplings: list[float],
+    dark: float = 0.0,
+) -> Tensor:
+    """Half-quadratic splitting: fit y and the shrunken edges, with an ever tighter coupling.
+
+    `dark` is the weight of the ℓ0 prior on intensities, which suits text.
+    """
+    otf, penalty = to_otf(kernel, canvas.size), gradient_power(canvas.size, x)
+    otf_power, spectrum = power(otf), canvas.transform(x)
+    for i, coupling in enumerate(couplings):
+        if i < 4:  # by then the margin has settled
+            data = otf.conj() * canvas.completed(otf * spectrum)
+        down, right = shrink(_edges(x), coupling)
+        pull = coupling * (down.roll(1, -2) - down + right.roll(1, -1) - right)
+        tie = coupling if dark else 0
+        if dark:
+            pull += tie * x * (x**2 >= dark / tie)
+        spectrum = (data + canvas.transform(pull)) / (otf_power + coupling * penalty + tie)
+        x = canvas.invert(spectrum)
+    return x
+
+
+def _connected(kernel: Tensor) -> Tensor:
+    """Drop faint taps, and islands that hold under a tenth of the weight."""
+    kernel = pruned(kernel, 1 / 20)
+    for k in kernel:
+        islands, count = label(k.cpu().numpy() > 0, [[1] * 3] * 3)
+        weights = sum_labels(k.cpu().numpy(), islands, range(count + 1))
+        k *= torch.from_numpy(weights[islands] >= min(0.1, weights.max())).to(k)
+    return normalised(kernel)
+
+
+@dataclass(frozen=True)
+class L0Kernel(Settings):
+    size: Count = 61  # of the kernel, at most
+    edge_cost: tuple[Rate, Rate] = (2e-2, 4e-3)  # λ_grad, at the coarsest scale and the finest
+    dark_cost: Weight = 0.0  # λ_pixel, as a multiple of λ_grad
+    alternations: tuple[Steps, Steps] = (20, 3)  # likewise
+    ridge: Weight = 2.0
+    even: bool = False  # caps the taps at their typical size, against the pull towards no blur
+
+    def _cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
+        def keep_strong(edges: Tensor, coupling: float) -> Tensor:
+            return edges * (edges.square().sum(0) >= cost / coupling)
+
+        couplings = [2 * cost * 2**i for i in range(math.ceil(math.log2(20 / cost)))]
+        return half_quadratic(canvas, x, kernel, keep_strong, couplings, self.dark_cost * cost)
+
+    def _refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
+        blurred = canvas.blurred(cartoon, kernel)
+        # Only the cartoon's edges inside the frame count: those outside it are guesses.
+        inside = torch.zeros_like(cartoon)
+        inside[canvas.frame][..., 1:-1, 1:-1] = 1
+        both = (cartoon, canvas.filled(blurred))
+        x, y = (canvas.transform(torch.cat([*(_edges(z) * inside)], 1)) for z in both)
+        fit = KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
+        return _connected(fit.solve(kernel, self.ridge, 0, steps=40))
+
+    def estimate(self, y: Tensor) -> Tensor:
+        """Centred kernels (B, n, n) for pictures y."""
+        grey, n = y.mean(1, keepdim=True), kernel_size(self.size, y)
+        grey = grey * (0.25 / grey.std((2, 3), keepdim=True).clamp(min=0.02))  # costs assume this
+        levels = max(math.ceil(2 * math.log2(n / 7)), 0) + 1
+        costs = np.geomspace(self.edge_cost[1], self.edge_cost[0], levels)
+        counts = np.geomspace(self.alternations[1], self.alternations[0], levels)
+        kernel = gaussian_kernel(1.2, 7).to(y).expand(len(y), 7, 7)
+        for level in reversed(range(levels)):
+            scale = 2 ** (-level / 2)
+            side, shape = round(n * scale) | 1, [max(round(s * scale), 1) for s in y.shape[-2:]]
+            canvas = Canvas(F.interpolate(grey, shape, mode="bilinear", antialias=True), side)
+            kernel = normalised(F.interpolate(kernel[:, None], side, mode="bilinear")[:, 0])
+            start = canvas.extended()
+            for _ in range(round(counts[level])):
+                cartoon = self._cartoon(canvas, start, kernel, costs[level])
+                kernel = self._refit(canvas, cartoon, kernel)
+                if self.even:
+                    typical = kernel.square().sum((1, 2), keepdim=True)
+                    kernel = normalised(kernel.minimum(typical))
+            kernel = centred(kernel)
+        return kernel
+
+
+def kernel_size(most: int, y: Tensor) -> int:
+    """The side of the kernel to estimate: `most`, unless that is over half of the picture."""
+    return min(most, min(y.shape[-2:]) // 2 | 1)

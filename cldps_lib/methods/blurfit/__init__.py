@@ -1,1 +1,0 @@
-"""blurfit: the blur is estimated first, and then refined with the picture under the prior."""

@@ -1,0 +1,65 @@
+"""Small operations on pictures (B, C, H, W): padding, resizing, windows and derivatives."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def reflect(index: Tensor, size: int) -> Tensor:
+    """Fold any pixel indices into [0, size), mirroring about the first and last pixels."""
+    return size - 1 - (index % max(2 * size - 2, 1) - (size - 1)).abs()
+
+
+def pad_reflect(x: Tensor, rows: tuple[int, int], columns: tuple[int, int]) -> Tensor:
+    """Mirror the last two axes outwards by (before, after) pixels, even beyond their own size."""
+    if x.ndim == 4 and max(rows) < x.shape[2] and max(columns) < x.shape[3]:
+        return F.pad(x, (*columns, *rows), "reflect")
+    for axis, (before, after) in ((-2, rows), (-1, columns)):
+        size = x.shape[axis]
+        index = reflect(torch.arange(-before, size + after, device=x.device), size)
+        x = x.index_select(axis, index)
+    return x
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Repeat the bottom and right edges of x (B, C, H, W) until `multiple` divides both sides."""
+    bottom, right = -x.shape[-2] % multiple, -x.shape[-1] % multiple
+    return F.pad(x, (0, right, 0, bottom), mode="replicate") if bottom or right else x
+
+
+def resize(y: Tensor, size: Sequence[int]) -> Tensor:
+    if list(y.shape[-2:]) == list(size):
+        return y
+    return F.interpolate(y, size, mode="bicubic", antialias=True)
+
+
+def downscale(x: Tensor, factor: float) -> Tensor:
+    return resize(x, [max(round(side / factor), min(side, 4)) for side in x.shape[-2:]])
+
+
+def sine_window(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Half a sine wave along each of two axes. Its square is Hann's window."""
+    return torch.outer(*(torch.signal.windows.cosine(side).to(like) for side in shape))
+
+
+def ramp_window(shape: Sequence[int], width: float, like: Tensor) -> Tensor:
+    """1, but for a linear fall to 0 over the outermost `width` samples of each of two axes."""
+    ramps = (torch.arange(side).to(like) + 0.5 for side in shape)
+    return torch.outer(*((torch.minimum(r, r.flip(0)) / width).clamp(max=1) for r in ramps))
+
+
+def laplacian(x: Tensor) -> Tensor:
+    """∇ᵀ∇x, the negative Laplacian, which flattens a photo's spectrum."""
+    down, across = F.pad(x.diff(dim=2), (0, 0, 1, 1)), F.pad(x.diff(dim=3), (1, 1))
+    return -down.diff(dim=2) - across.diff(dim=3)
+
+
+def power(spectra: Tensor) -> Tensor:
+    return spectra.real**2 + spectra.imag**2
+
+
+def per_picture(sigma: float | Tensor, x: Tensor) -> Tensor:
+    """One noise level, or one for each picture of x, as (B, 1, 1, 1)."""
+    return torch.as_tensor(sigma).to(x).reshape(-1, 1, 1, 1).expand(len(x), 1, 1, 1)

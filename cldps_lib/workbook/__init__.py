@@ -1,0 +1,3 @@
+"""What notebooks show and move."""
+
+from cldps_lib.workbook.book import RESULTS, Workbook

@@ -1,0 +1,92 @@
+"""What every notebook starts with: its scale, and where its files go."""
+
+import ast
+import io
+import os
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import matplotlib.pyplot as plt
+import seaborn as sns
+from IPython import get_ipython
+from IPython.display import Image, display
+from matplotlib.figure import Figure
+
+import cldps_lib
+from cldps_lib.datasets.photos import Photos
+from cldps_lib.datasets.samples import training_pictures
+from cldps_lib.errors import check_choice
+from cldps_lib.images.files import PRIVATE, SHARED, PathLike, write
+from cldps_lib.images.identity import digest
+from cldps_lib.recipes import train_recipe
+
+T = TypeVar("T")
+
+RESULTS = (
+    Path(cldps_lib.__file__).parent.parent / "data" / "results"
+)  # the checkout's committed tables
+
+
+def _assigned(cell: str) -> list[str]:
+    names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def check_parameters(cells: Sequence[str]) -> None:
+    """Refuse a name in the cell that papermill injects which the cell before it does not set."""
+    for declared, injected in pairwise(cells):
+        if injected.startswith("# Parameters\n"):
+            for name in _assigned(injected):
+                if not name.startswith("PAPERMILL_"):
+                    check_choice("parameter", name, _assigned(declared))
+            return
+
+
+class Workbook:
+    """One notebook's run. Its files go under the checkout, or under $CLDPS_OUTPUT.
+
+    Only `make notebooks` rewrites the committed figures. Any other run writes to an ignored
+    subfolder of `figures`, and privately if it shows the user's `own` inputs.
+    """
+
+    def __init__(self, name: str, scale: str, own: object = False) -> None:
+        if shell := get_ipython():
+            check_parameters(shell.user_ns["In"][:4])
+        check_choice("scale", scale, ("smoke", "cpu", "paper"))
+        here = Path.cwd()
+        checkout = here.parent if here.name == "notebooks" else here
+        self.root = Path(os.path.relpath(os.environ.get("CLDPS_OUTPUT", checkout)))
+        self.name, self.scale, self.stored = name, scale, scale == "cpu" and not own
+        storing = self.stored and os.environ.get("CLDPS_STORE") == "1"
+        self.runs = self.root / "runs" / name
+        self.figures = self.root / "figures" / ("" if storing else f"{scale}-run")
+        self.mode = PRIVATE if own else SHARED
+        sns.set_theme(context="paper", style="ticks", palette="colorblind")
+        plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
+
+    def pick(self, smoke: T, cpu: T, paper: T) -> T:
+        """The value for this run's scale."""
+        return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.scale]
+
+    def checkpoint(self, label: str, *settings: object) -> Path:
+        """A file named after the settings, so a rerun resumes and a changed one starts afresh."""
+        return self.runs / f"{label}-{digest(settings)[:8]}.safetensors"
+
+    def train(self, recipe: str, pictures: PathLike, steps: int, **settings: Any) -> Path:
+        """Train or resume a recipe on a folder ("" for the bundled photos). Returns its file."""
+        source = training_pictures(pictures)
+        path = self.checkpoint(recipe, Photos(source).settings, steps, sorted(settings.items()))
+        train_recipe(recipe, source, path, steps, **settings)
+        return path
+
+    def show(self, figure: Figure, label: str) -> None:
+        """Save a figure and display it: as JPEG if it holds photos, which keeps notebooks small."""
+        photos = any(axes.images for axes in figure.axes)
+        path = self.figures / f"{self.name[:2]}_{label}.{'jpg' if photos else 'png'}"
+        options, file = {"quality": 88} if photos else {"optimize": True}, io.BytesIO()
+        figure.savefig(file, format=path.suffix[1:], pil_kwargs=options)
+        plt.close(figure)
+        write(path, file.getvalue(), mode=self.mode)
+        display(Image(file.getvalue()))
