@@ -92,7 +92,7 @@ def dereverberate(
     overwrite: Overwrite = False,
 ) -> None:
     """Take the room out of a recorded voice, or each one in a folder."""
-    from cldps_lib.audio.dereverberation import dereverberate as dry
+    from cldps_lib.audio import dereverberation
     from cldps_lib.audio.methods import configure
     from cldps_lib.audio.recordings import SUFFIXES
     from cldps_lib.images import folders
@@ -102,7 +102,8 @@ def dereverberate(
     solver = configure(method, **_parse(settings))
 
     def work(path: Path, target: Path) -> tuple[bytes, str]:
-        result = dry(path, None, solver, prior, seed, device=device, progress=True)
+        options: dict[str, Any] = {"device": device, "progress": True}
+        result = dereverberation.dereverberate(path, None, solver, prior, seed, **options)
         return result.encode(target), result.note
 
     origin = digest([library_version(), solver, prior, seed, pick_device(device).type])
