@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Settings = Annotated[
+Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, as steps=10.")
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file, or the folder, to write.")]
@@ -55,7 +55,7 @@ def restore(
     prior: PriorName = None,
     seed: int = 0,
     preset: Annotated[str, Option(help="default, or paper.")] = "default",
-    settings: Settings = None,
+    settings: Changes = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -87,7 +87,7 @@ def dereverberate(
     method: Annotated[str, Option(help="gibbsddrm, or wpe.")] = "gibbsddrm",
     prior: Annotated[Path | None, Option(help="A voice prior's checkpoint.")] = None,
     seed: int = 0,
-    settings: Settings = None,
+    settings: Changes = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -119,7 +119,7 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint to write, or resume.")],
     steps: int | None = None,
     minutes: float | None = None,
-    settings: Settings = None,
+    settings: Changes = None,
     device: Device = None,
 ) -> None:
     """Train a network until the steps or the minutes run out. Under torchrun, on every process."""
@@ -140,7 +140,7 @@ def evaluate(
     size: Annotated[int, Option(min=16)] = 256,
     prior: PriorName = None,
     preset: str = "default",
-    settings: Settings = None,
+    settings: Changes = None,
     batch: Annotated[int, Option(min=1)] = 1,
     lpips: Lpips = True,
     device: Device = None,
@@ -163,7 +163,7 @@ def evaluate(
 
 @app.command()
 def benchmark(
-    data: Annotated[Path, Argument(help="A folder with test/<set>/ and levin/, or of pictures.")],
+    data: Annotated[Path, Argument(help="A folder with test/, levin/ and pairs/, or of pictures.")],
     output: Folder,
     count: Annotated[int | None, Option(min=1, help="Pictures a set. Default: all.")] = None,
     slow: Annotated[int, Option(min=1, help="Pictures a set for the slow methods.")] = 2,

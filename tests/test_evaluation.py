@@ -4,24 +4,35 @@ import sys
 import pandas as pd
 import pytest
 import torch
+from scipy import ndimage
 
 from cldps_lib import InputError, checkpoints
 from cldps_lib.contrastive import load_encoder, shipped_encoder
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import (
     aligned_psnr,
+    load_pairs,
     paired,
     psnr,
     read_table,
+    registered_psnr,
     simulate,
     sweep,
     write_table,
 )
-from cldps_lib.evaluation.benchmark import ENTRIES, ranking, run_benchmark, write_report
-from cldps_lib.evaluation.metrics import distribution_distances, ssim
+from cldps_lib.evaluation.benchmark import (
+    ENTRIES,
+    benchmark_cases,
+    ranking,
+    run_benchmark,
+    write_report,
+)
+from cldps_lib.evaluation.metrics import GAINS, distribution_distances, ssim
 from cldps_lib.evaluation.runs import restored_picture
-from cldps_lib.evaluation.tables import to_markdown
+from cldps_lib.evaluation.tables import mean_and_error, to_markdown
+from cldps_lib.images.pictures import Picture, save_picture, to_pixels
 from cldps_lib.methods import Solution, configure
+from cldps_lib.operators import Convolution, gaussian_kernel
 
 
 def test_psnr_clamps_and_never_stretches():
@@ -145,3 +156,37 @@ def test_a_difference_inside_its_error_bars_is_no_difference():
     ]
     verdicts = paired(pd.DataFrame(rows), "base")["verdict"]
     assert verdicts.to_dict() == {"noisy": "no difference", "steady": "higher"}
+
+
+def test_registered_psnr_forgives_a_shift_and_a_gain_but_not_a_blur():
+    x = sample_pictures(1)["astronaut"]
+    moved = torch.from_numpy(ndimage.shift(0.8 * x, (0, 0, 13.4, -20.7), mode="nearest"))
+    assert registered_psnr(moved, x) > 35
+    assert registered_psnr(Convolution(gaussian_kernel(2))(moved), x) < 26
+
+
+def test_a_gain_is_over_the_input_and_an_error_is_the_means(small_cases, tmp_path):
+    table = sweep({"input": "input", "denoised": "denoised"}, small_cases, tmp_path)
+    before, after = (table[table["method"] == m].reset_index() for m in ("input", "denoised"))
+    for name, gain in GAINS.items():
+        assert after[gain].tolist() == pytest.approx((after[name] - before[name]).tolist(), abs=0.1)
+    assert mean_and_error(pd.Series([1, 1, 1, 5]), "psnr") == "2.00 ± 1.00"
+
+
+def test_real_pairs_enter_the_benchmark_and_lead_its_report(small_cases, tmp_path):
+    case, pairs = small_cases[0], tmp_path / "data/pairs/test/phone"
+    for x, folder in ((case.x, "../../../test/one"), (case.x, "sharp"), (case.y, "blurred")):
+        (pairs / folder).resolve().mkdir(parents=True)
+        save_picture(Picture(to_pixels(x)), (pairs / folder).resolve() / "a.png")
+    real = benchmark_cases(tmp_path / "data")[-1]
+    assert (real.dataset, real.picture, real.operator) == ("phone", "a.png", None)
+    table = run_benchmark([case, real], tmp_path, 1, {"input": "input", "denoised": "denoised"})
+    assert table["method"].tolist() == ["input", "denoised", "input"]
+    score = registered_psnr(real.y, real.x)
+    assert f"| phone | input | 1 | {score:.2f} |" in write_report(table, tmp_path).split("###")[1]
+
+    with pytest.raises(InputError, match="needs the true blur"):
+        sweep({"DPS": ENTRIES["DPS (true blur)"]}, [real], tmp_path / "told")
+    (pairs / "sharp/a.png").unlink()
+    with pytest.raises(InputError, match=r"a\.png"):
+        load_pairs(pairs)

@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from cldps_lib.evaluation.cases import Case, levin, load_pictures, simulate
+from cldps_lib.evaluation.cases import Case, levin, load_pairs, load_pictures, simulate
+from cldps_lib.evaluation.metrics import OFFLINE
 from cldps_lib.evaluation.runs import Informed, sweep
 from cldps_lib.evaluation.tables import (
     CASE,
@@ -50,7 +51,12 @@ def _is_convolution(case: Case) -> bool:
 
 
 def applies(label: str, case: Case) -> bool:
-    """DDRM needs a convolution, and the paper gives SelfDeblur nothing else either."""
+    """DDRM needs a convolution, and the paper gives SelfDeblur nothing else either.
+
+    Whole photos of an unknown blur are too large for the baselines.
+    """
+    if case.operator is None:
+        return label in ("input", "blurfit")
     return label not in ("SelfDeblur", "DDRM (true blur)") or _is_convolution(case)
 
 
@@ -61,14 +67,21 @@ def _is_quick(label: str, case: Case) -> bool:
 
 
 def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:
-    """Each `data/test/<set>/`, the last again under the camera protocol, and `data/levin/`."""
+    """Each `test/<set>/`, the last again under the camera protocol, and then the real photos.
+
+    Those are in `levin/` and in each `pairs/test/<set>/`.
+    """
     sets = sorted(path for path in Path(data).glob("test/*") if path.is_dir()) or [Path(data)]
     cases = []
     for folder in sets:
         pictures = load_pictures(folder, count)
         cases += simulate(pictures, dataset=folder.name)
     cases += simulate(pictures, CAMERA_FAMILIES, "camera", dataset=folder.name)
-    return cases + (levin(Path(data) / "levin")[:count] if (Path(data) / "levin").is_dir() else [])
+    if (Path(data) / "levin").is_dir():
+        cases += levin(Path(data) / "levin")[:count]
+    for blurred in sorted(Path(data).glob("pairs/test/*/blurred")):
+        cases += load_pairs(blurred.parent, count)
+    return cases
 
 
 def run_benchmark(
@@ -85,7 +98,13 @@ def run_benchmark(
     def wanted(label: str, case: Case) -> bool:
         return applies(label, case) and (case in few or _is_quick(label, case))
 
-    return sweep(entries, cases, folder, only=wanted, **options)
+    photos = [case for case in cases if case.operator is None]  # too far out of register for LPIPS
+    parts = (
+        ([case for case in cases if case not in photos], options),
+        (photos, options | {"metrics": OFFLINE}),
+    )
+    tables = [sweep(entries, part, folder, only=wanted, **given) for part, given in parts if part]
+    return pd.concat(tables, ignore_index=True)
 
 
 def ranking(table: pd.DataFrame, value: str = "aligned_psnr") -> pd.DataFrame:
@@ -106,19 +125,35 @@ def _place(method: str) -> int:
     return list(ENTRIES).index(method) if method in ENTRIES else len(ENTRIES)
 
 
+def real_photos(table: pd.DataFrame) -> pd.DataFrame:
+    """Registered PSNR on each set of real photos, for the methods that ran on all of it."""
+    rows = _whole_sets(table[table["protocol"] == "real"]).sort_values("dataset", kind="stable")
+    summary = summarise(rows, ["registered_psnr", "registered_gain"], ["dataset", "method"])
+    worst = rows.groupby(["dataset", "method"])["registered_gain"].min().round(2)
+    return summary.assign(worst_gain=worst)
+
+
+def _whole_sets(rows: pd.DataFrame) -> pd.DataFrame:
+    counts = rows.groupby(["dataset", "family", "method"])["picture"].transform("size")
+    return rows[counts == counts.groupby(rows["dataset"]).transform("max")]
+
+
 def report(table: pd.DataFrame) -> str:
     """The benchmark's tables, in Markdown."""
     values = [v for v in ("psnr", "aligned_psnr", "ssim", "lpips") if v in table]
     table = table.sort_values("method", key=lambda names: names.map(_place), kind="stable")
     parts: list[str | pd.DataFrame] = []
+    if "registered_psnr" in table and (table["protocol"] == "real").any():
+        parts += ["### Real photos", real_photos(table)]
+    table = table[table["family"] != "unknown"]
+    gains = table.columns.intersection(["gain", "aligned_gain", "registered_gain"])
     for protocol, rows in table.groupby("protocol"):
         for value in ["aligned_gain", *(values if protocol == "benchmark" else [])]:
             parts += [f"### All methods, {protocol} protocol: {value}", ranking(rows, value)]
     for (dataset, protocol), rows in table.groupby(["dataset", "protocol"]):
-        counts = rows.groupby(["family", "method"])["picture"].transform("size")
-        whole = rows[counts == counts.max()].sort_values("family", kind="stable")
+        whole = _whole_sets(rows).sort_values("family", kind="stable")
         parts += [f"### Every picture of {dataset}, {protocol} protocol"]
-        parts += [summarise(whole, [*values, "gain", "aligned_gain"])]
+        parts += [summarise(whole, [*values, *gains])]
     seconds = table.groupby("method", sort=False)[["seconds"]].median().round(2)
     parts += ["### Seconds a picture, median", seconds]
     return (

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.errors import InputError, check_choice
+from cldps_lib.estimation.noise import estimate_noise
 from cldps_lib.images.decoding import check_size
 from cldps_lib.images.files import PathLike, as_text
 from cldps_lib.images.folders import Failures
@@ -28,7 +29,7 @@ class Case:
     picture: str
     x: Tensor
     y: Tensor
-    operator: Operator
+    operator: Operator | None  # a real photo's may be unknown
     noise: float
     seed: int
 
@@ -82,6 +83,22 @@ def simulate(
             y = capture.measure(x, rng)
             labels = (as_text(dataset), protocol, family, name)
             cases.append(Case(*labels, x, y, capture.operator, capture.noise, own_seed))
+    return cases
+
+
+def load_pairs(folder: PathLike, count: int | None = None) -> list[Case]:
+    """Photos in `blurred/` with their truths under the same names in `sharp/`, at full size.
+
+    The two may be offset, so score them with `registered_psnr`.
+    """
+    folder, cases = Path(folder), []
+    for seed, path in enumerate(find_pictures(folder / "blurred")[:count]):
+        name = path.relative_to(folder / "blurred")
+        x, y = (to_tensor(open_picture(p).pixels) for p in (folder / "sharp" / name, path))
+        if x.shape != y.shape:
+            raise InputError(f"{path} and its sharp picture differ in size.")
+        labels = (as_text(folder.resolve().name), "real", "unknown", as_text(name.as_posix()))
+        cases.append(Case(*labels, x, y, None, estimate_noise(y[0]), seed))
     return cases
 
 

@@ -11,9 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import ndimage
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from skimage.registration import phase_cross_correlation
 from torch import Tensor, nn
 
+from cldps_lib.nn import ramp_window
+from cldps_lib.nn.filters import LUMA
+
+MARGIN = 50  # px
 REACH = 5  # px: a blind kernel fixes the picture only up to a shift
 
 
@@ -38,6 +44,22 @@ def aligned_psnr(x: Tensor, truth: Tensor) -> float:
     shifts = product(range(2 * REACH + 1), repeat=2)
     shifted = (x[..., i : i + height, j : j + width] for i, j in shifts)
     return psnr(min(shifted, key=lambda view: F.mse_loss(view, inner).item()), inner)
+
+
+def registered_psnr(x: Tensor, truth: Tensor) -> float:
+    """The brightness's PSNR after the best shift, to a tenth of a pixel, and the best gain.
+
+    A margin of `MARGIN` px is left out, or a quarter of a side that is shorter than four of them.
+    """
+    ours, theirs = (np.tensordot(LUMA, _array(z).astype(float), 1) for z in (x, truth))
+    margin = max(min(MARGIN, min(ours.shape) // 4), 1)
+    taper = ramp_window(ours.shape, margin, torch.empty(0)).numpy()
+    options = {"upsample_factor": 10, "normalization": None}
+    move = phase_cross_correlation(*((z - z.mean()) * taper for z in (theirs, ours)), **options)[0]
+    inner = (slice(margin, -margin),) * 2
+    ours, theirs = ndimage.shift(ours, move, mode="nearest")[inner], theirs[inner]
+    gain = (ours * theirs).sum() / (np.square(ours).sum() + 1e-12)
+    return float(peak_signal_noise_ratio(theirs, gain * ours, data_range=1))
 
 
 def ssim(x: Tensor, truth: Tensor) -> float:
@@ -83,9 +105,10 @@ def lpips(x: Tensor, truth: Tensor) -> float:
 
 
 METRICS: dict[str, Callable[[Tensor, Tensor], float]] = {
-    metric.__name__: metric for metric in (psnr, aligned_psnr, ssim, lpips)
+    metric.__name__: metric for metric in (psnr, aligned_psnr, registered_psnr, ssim, lpips)
 }
-OFFLINE = ("psnr", "aligned_psnr", "ssim")
+OFFLINE = ("psnr", "aligned_psnr", "registered_psnr", "ssim")
+GAINS = {"psnr": "gain", "aligned_psnr": "aligned_gain", "registered_psnr": "registered_gain"}
 
 
 class _Given(nn.Identity):

@@ -23,6 +23,7 @@ from cldps_lib.diffusion import SAMPLERS, Denoiser, PriorLike, load_prior
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.metrics import (
+    GAINS,
     METRICS,
     OFFLINE,
     distribution_distances,
@@ -87,6 +88,8 @@ def _run(
 ) -> None:
     method, cases = jobs[0].method, [job.case for job in jobs]
     if isinstance(method, Informed):
+        if cases[0].operator is None:
+            raise InputError(f"{jobs[0].label} needs the true blur, which is not known here.")
         method = method.build(cases[0].operator)
     problem = Problem(torch.cat([c.y for c in cases]).to(device), prior, [c.seed for c in cases])
     start = time.perf_counter()
@@ -100,10 +103,10 @@ def _run(
         row: Row = {"method": job.label} | {name: getattr(case, name) for name in labels}
         row["size"] = "{1}x{0}".format(*case.y.shape[-2:])
         row |= {name: METRICS[name](x, truth) for name in metrics} | {"seconds": seconds}
-        for name, gain in (("psnr", "gain"), ("aligned_psnr", "aligned_gain")):
+        for name, gain in GAINS.items():
             if name in metrics:
                 row[gain] = row[name] - METRICS[name](case.y, case.x)
-        if finding:
+        if finding and case.operator is not None:
             families = {finding.family, case.family}
             row["recognised"] = int(len(families) == 1 or families == BLOBS)
         save_picture(Picture(to_pixels(x)), folder / "pictures" / f"{job.key}.png", overwrite=True)
@@ -147,7 +150,7 @@ def sweep(
     """Run each labelled method on each case, unless `folder` has that very result, and tabulate.
 
     A method is a name, a configured method, or any function from Problem to Solution. Beside
-    `metrics`, rows hold `seconds`, and `gain` and `aligned_gain`: dB over the blurred input.
+    `metrics`, rows hold `seconds`, and each PSNR's gain in dB over the blurred input.
     `only(label, case)` can leave pairs out. Results that fail are raised after the rest are done.
     """
     for name in metrics:

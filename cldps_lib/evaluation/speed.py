@@ -28,7 +28,7 @@ from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.kernel_fit import KernelFit
 from cldps_lib.estimation.restoration import posterior_mean
-from cldps_lib.evaluation.cases import Case, simulate
+from cldps_lib.evaluation.cases import simulate
 from cldps_lib.evaluation.metrics import psnr
 from cldps_lib.evaluation.tables import to_markdown
 from cldps_lib.images.files import OWN, Ledger, PathLike, locked, write
@@ -124,7 +124,7 @@ def _solver_race(size: int) -> Race:
         sampler = DiffPIR(lambda x, s: prior(x, float(s)), L2(), case.noise, steps, zeta, weight)
         return sampler(case.y, physics, seed=1)
 
-    def ours(case: Case, steps: int) -> Tensor:
+    def ours(case: Any, steps: int) -> Tensor:
         model = Likelihood(case.y, plan(case.operator, case.y))
         return posterior_mean(DataGuided(prior, model, case.noise), steps)
 

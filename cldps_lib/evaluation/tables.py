@@ -20,6 +20,7 @@ TEXT = ["method", "room", *CASE, "size", *READABLE, "truth", "settings", "key"]
 NUMBERS = [
     *("format", "noise", "seed", "seconds", "recognised", "psnr", "aligned_psnr", "ssim", "lpips"),
     *("gain", "aligned_gain", "clip", "si_sdr", "srmr", "gain_at_peak", "seconds_a_second"),
+    *("registered_psnr", "registered_gain"),
 ]
 _FORMULA = r"^(?=[=+\-@\t\r'])"  # a spreadsheet would run a cell that starts so
 

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+LUMA = (0.299, 0.587, 0.114)  # the colours' shares of the brightness
+
 
 def reflect(index: Tensor, size: int) -> Tensor:
     """Fold any pixel indices into [0, size), mirroring about the first and last pixels."""
