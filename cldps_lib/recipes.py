@@ -15,7 +15,7 @@ from cldps_lib.datasets.corpus import Source
 from cldps_lib.datasets.pairs import Pairs, mix_for
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import KernelPrior, Prior
-from cldps_lib.errors import check_choice
+from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.classifier import Detector
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.images.files import PathLike, file_sha
@@ -29,20 +29,29 @@ from cldps_lib.training.kernel_estimation import KernelEstimation
 from cldps_lib.training.loop import Optimiser
 
 Side = Annotated[int, Field(ge=8, le=4096)]  # of a training picture, in px
+Levels = Annotated[tuple[Count, ...], Field(min_length=1, max_length=6)]  # of a U-Net
 Start = PathLike | None  # a checkpoint to continue from
 Setup = tuple[Task, TrainingConfig]
 """What a recipe makes of (data, config, **settings): its task, and its optimiser filled in."""
 
 
-def _begin(network: type[N], start: Start) -> N:
-    return checkpoints.load(start, network).requires_grad_(True) if start else network()
+def _begin(network: type[N], start: Start, *size: Levels) -> N:
+    return checkpoints.load(start, network).requires_grad_(True) if start else network(*size)
 
 
 def prior(
-    photos: Photos, config: TrainingConfig, start: Start = None, batch: Count = 16, size: Side = 64
+    photos: Photos,
+    config: TrainingConfig,
+    start: Start = None,
+    batch: Count = 16,
+    size: Side = 64,
+    widths: Levels = (48, 80, 112),
+    depths: Levels = (2, 2, 3),
 ) -> Setup:
-    """The diffusion prior, new or from the checkpoint `start`."""
-    return Denoising(_begin(Prior, start), photos, batch, size), config
+    """The diffusion prior: from the checkpoint `start`, or new with these channels and blocks."""
+    if len(widths) != len(depths):
+        raise InputError("Give as many depths as widths: one for each level of the U-Net.")
+    return Denoising(_begin(Prior, start, widths, depths), photos, batch, size), config
 
 
 def tower(

@@ -147,7 +147,8 @@ def test_the_shipped_prior_denoises_and_its_tiles_leave_no_seam():
     prior, x = load_prior(), sample_pictures(1, 600)["astronaut"][..., 200:264, :]
     noisy = x + 0.1 * torch.randn_like(x)
     assert psnr(prior(noisy, 0.1), x) > 32
-    assert (prior(noisy, 0.1) - prior.prior(noisy, 0.1)).abs().max() < 0.02
+    tiled, whole = ((d(noisy, 0.1) - x).abs().mean((0, 1, 2)) for d in (prior, prior.prior))
+    assert (tiled - whole).max() < 0.005  # in no column is the error clearly larger
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS.values())

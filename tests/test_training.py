@@ -5,10 +5,11 @@ import signal
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from cldps_lib import DivergenceError, InputError, checkpoints, restore, training
 from cldps_lib.contrastive import load_encoder
+from cldps_lib.datasets.corpus import Corpus
 from cldps_lib.datasets.pairs import Pairs
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import Prior
@@ -155,8 +156,9 @@ def test_a_run_does_not_resume_from_another_start(photos, tmp_path):
 
     run("first")
     run("second", start=tmp_path / "first.safetensors")
-    with pytest.raises(InputError, match=r"other settings \(start_contents, start\)"):
-        run("second", start=checkpoints.SHIPPED / "prior.safetensors")
+    run("another", seed=1)
+    with pytest.raises(InputError, match=r"other settings \(start_contents"):
+        run("second", start=tmp_path / "another.safetensors")
 
 
 def tiny(photos, path, steps=1, **settings):
@@ -241,3 +243,34 @@ def test_training_and_restoring_leave_the_callers_random_state_alone(photos, tmp
     Workbook("00_test", "smoke")
     restore(photos / "cat.png", "selfdeblur", iterations=1)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_checkpoint_is_read_once_and_again_when_it_changes(tmp_path):
+    path = tmp_path / "prior.safetensors"
+    checkpoints.save(Prior([8], [1]), path)
+    assert checkpoints.cached(path, Prior) is checkpoints.cached(path, Prior)
+    checkpoints.save(Prior([16], [1]), path)
+    assert checkpoints.cached(path, Prior).config["widths"] == [16]
+
+
+def test_an_encoders_checkpoint_keeps_the_keys_of_format_1(tmp_path):
+    checkpoints.save(load_encoder(checkpoints.SHIPPED / "encoder.safetensors"), tmp_path / "again")
+    shipped = load_file(checkpoints.SHIPPED / "encoder.safetensors")
+    assert load_file(tmp_path / "again").keys() == shipped.keys()
+
+
+def test_every_fifteenth_picture_is_held_out(tmp_path):
+    for i in range(1, 31):
+        Image.new("RGB", (8, 8), (i, 0, 0)).save(tmp_path / f"{i:02}.png")
+    read = set()
+    Corpus(tmp_path, [".png"], "pictures", lambda path: read.add(int(path.stem)))
+    assert set(range(1, 31)) - read == {15, 30}
+
+
+def test_the_priors_size_is_a_setting(photos, tmp_path):
+    small = {"widths": [8, 16], "depths": [1, 1]}
+    assert (
+        train_recipe("prior", photos, tmp_path / "a", 1, **TINY["prior"], **small).config == small
+    )
+    with pytest.raises(InputError, match="as many"):
+        train_recipe("prior", photos, tmp_path / "b", 1, widths=[8, 16])
