@@ -2,22 +2,25 @@ import math
 
 import numpy as np
 import pytest
+import skimage.data
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cldps_lib import restore
+from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.diffusion import load_prior
-from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood, conjugate_gradients
+from cldps_lib.diffusion.plug_and_play import Likelihood, conjugate_gradients, iterates
 from cldps_lib.estimation import restoration
-from cldps_lib.estimation.borders import with_borders
+from cldps_lib.estimation.classification import classify
+from cldps_lib.estimation.classifier import KINDS, Detector
 from cldps_lib.estimation.fit import VIEWS, Fit
 from cldps_lib.estimation.polar_search import refine_polar
-from cldps_lib.estimation.restoration import posterior_mean
-from cldps_lib.evaluation import aligned_psnr, psnr, simulate
+from cldps_lib.evaluation import aligned_psnr, psnr, registered_psnr, simulate
 from cldps_lib.images.pictures import to_pixels, to_tensor
-from cldps_lib.methods import BlurFit, blurfit
+from cldps_lib.methods import blurfit
 from cldps_lib.nn import resize
 from cldps_lib.operators import (
     Capture,
@@ -25,12 +28,9 @@ from cldps_lib.operators import (
     Exposure,
     Rotation,
     Zoom,
-    centroid,
     disc_kernel,
     gaussian_kernel,
-    line_kernel,
     plan,
-    resampled,
     shake_kernel,
 )
 
@@ -89,7 +89,8 @@ def test_the_light_models_jacobian_is_its_derivative():
 
 def test_the_detector_names_each_family():
     cases = simulate(sample_pictures(4))
-    assert [BlurFit().classify(case.y).family for case in cases] == [case.family for case in cases]
+    detector = load(SHIPPED / "detector.safetensors", Detector)
+    assert [classify(detector, c.y, KINDS).family for c in cases] == [c.family for c in cases]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_it_restores_each_family_told_nothing(family, least, sharp):
     result = restore(to_pixels(case.y), **QUICK)
     assert (result.family, result.note) == (family, "")
     assert result.noise == pytest.approx(0.02, rel=0.15)
-    assert gain(result, case.y, sharp) > least
+    assert gain(result, case.y, sharp, aligned_psnr) > least
     assert psnr(result.operator(sharp), case.operator(sharp)) > 30
     assert result.draw_blur().max() == pytest.approx(1)
 
@@ -123,14 +124,67 @@ def test_refinement_finds_a_lopsided_exposure_and_the_centre(sharp):
     assert math.dist(found.centre, truth.centre) < 0.9 * math.dist(start.blur.centre, truth.centre)
 
 
-def test_a_mirror_pins_a_kernels_shift_and_an_open_border_does_not_pass_for_one(sharp):
-    kernel = line_kernel(25, 30, 41).float()
-    y = measured(Convolution(kernel), sharp)
-    moved = Fit(Convolution(resampled(kernel, 1, 41, torch.tensor([2.0, -3.0]))), 0.01)
-    found = with_borders(y, moved, movable=True)
-    assert found.mirrored
-    assert centroid(found.blur.kernel[None]).norm() < 1
-    assert not with_borders(y[..., 60:-60, 60:-60], moved, movable=False).mirrored
+@pytest.fixture(scope="module")
+def shaken(sharp):
+    blur = Exposure(Convolution(shake_kernel(np.random.default_rng(3), 16)))
+    return measured(blur, sharp, 0.005, 92)
+
+
+def framed(y):
+    return F.pad(y, [2] * 4, value=1.0), (..., slice(2, -2), slice(2, -2))
+
+
+def letterboxed(y):
+    return F.pad(y, [0, 0, 32, 32]), (..., slice(32, -32), slice(None))
+
+
+def captioned(y):
+    y = y.clone()
+    y[..., 236:248, 150:240:4] = 1
+    return y, ...
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edit", [framed, letterboxed, captioned])
+def test_what_was_added_after_the_blur_neither_hides_it_nor_changes(edit, shaken, sharp):
+    y, inside = edit(shaken)
+    x = to_tensor(restore(to_pixels(y), **QUICK).image)
+    assert registered_psnr(x[inside], sharp) > registered_psnr(shaken, sharp) + 2
+    added = ((y == 0) | (y == 1)).all(1, keepdim=True).expand_as(y)
+    assert (x - y)[added].abs().mean() < 0.003
+
+
+@pytest.mark.slow
+def test_twelve_bits_in_sixteen_are_restored_like_any_picture(shaken, sharp):
+    x = to_tensor(restore(to_pixels(shaken / 16), **QUICK).image)
+    assert registered_psnr(16 * x, sharp) > registered_psnr(shaken, sharp) + 4
+
+
+@pytest.mark.slow
+def test_a_long_shake_is_found_coarse_to_fine():
+    x = resize(to_tensor(skimage.data.astronaut() / np.float32(255)), [800, 800]).clamp(0, 1)
+    y = measured(
+        Exposure(Convolution(shake_kernel(np.random.default_rng(1), 64, 101))), x, 0.005, 92
+    )
+    assert gain(restore(to_pixels(y)), y, x, registered_psnr) > 2
+
+
+def test_sharp_stripes_come_back_as_they_were():
+    x = torch.tensor([0.9, 0.2, 0.1]).view(1, 3, 1, 1) * (torch.arange(128) % 8 < 4) + 0.05
+    x = x.expand(1, 3, 128, 128)
+    assert psnr(to_tensor(restore(to_pixels(x)).image) + 1e-4, x) > 38
+
+
+def test_a_clipped_pixel_is_only_a_lower_bound():
+    y = torch.ones(1, 3, 8, 8)
+    model = Likelihood(y, plan(Convolution(torch.ones(1, 1)), y))
+    assert model.residual(1.5 * y).abs().max() == 0
+    assert model.residual(0.5 * y).min() == pytest.approx(0.5)
+
+
+def test_momentum_carries_on_in_the_last_steps_direction():
+    steps = iterates(lambda x, sigma: x + 1, torch.zeros(()), 0.1, 0.05, 3, 0.5)
+    assert [x.item() for x in steps] == [1, 2, 3.5]
 
 
 def test_a_sharp_picture_comes_back_as_it_was():
@@ -181,18 +235,6 @@ def test_a_large_blur_is_fitted_once_at_a_smaller_scale(blur, sharp, monkeypatch
     monkeypatch.setattr(blurfit, "POLAR_SIDE", 256)
     x = resize(sharp, [501, 640]).clamp(0, 1)
     y = measured(blur, x, 0.005)
-    assert BlurFit().classify(y).shrink > 1.5
     result = restore(to_pixels(y), **QUICK)
     assert gain(result, y, x) > 2
     assert psnr(result.operator(x), blur(x)) > 33
-
-
-def test_a_wrong_kernel_is_seen_to_ring_and_the_right_one_is_not(sharp):
-    right, wrong = (Convolution(line_kernel(31, angle)) for angle in (0, 70))
-    y = measured(right, sharp)
-    with torch.no_grad():
-        models = [Fit(k, 0.01).likelihood(y) for k in (right, wrong)]
-        results = [
-            m.blur.frame(posterior_mean(DataGuided(load_prior(), m, 0.01), 4)) for m in models
-        ]
-    assert [restoration.rings(x, y) for x in results] == [False, True]

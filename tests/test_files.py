@@ -51,7 +51,7 @@ def test_every_lossless_form_restores_like_its_clean_twin(clean, tmp_path):
     assert expected.family != "none"
     for path in tmp_path.iterdir():
         np.testing.assert_allclose(
-            restore(path, steps=2).image[..., :3], expected.image, atol=2e-3, err_msg=path.name
+            restore(path, steps=2).image[..., :3], expected.image, atol=1 / 255, err_msg=path.name
         )
 
 

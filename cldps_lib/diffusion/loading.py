@@ -19,13 +19,18 @@ PriorLike = PathLike | Denoiser | None
 class Tiled(nn.Module):
     """The compact prior, a tile at a time: so that its memory does not grow with the picture."""
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, prior: Prior, rough: bool = False) -> None:
         super().__init__()
-        self.prior = prior
+        self.prior, self.rough = prior, rough
 
     def forward(self, x: Tensor, sigma: float) -> Tensor:
-        with mixed_precision(x.device):
+        with mixed_precision(x.device, cpu=self.rough):
             return tiled(lambda tile: self.prior(tile, sigma), x, size=512, overlap=32)
+
+
+def in_low_precision(prior: Denoiser) -> Denoiser:
+    """The compact prior in bfloat16 where the CPU has it. Samplers would amplify the rounding."""
+    return Tiled(prior.prior, rough=True) if isinstance(prior, Tiled) else prior
 
 
 def _load(name: str) -> nn.Module:

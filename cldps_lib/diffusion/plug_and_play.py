@@ -23,6 +23,7 @@ Map = Callable[[Tensor], Tensor]
 PRIOR_WEIGHT = 0.21  # against the data, where a Gaussian model of the prior's error has 1
 CHROMA = 6.0  # how much noisier than the brightness a camera's colours count, in variance
 TOE = 0.08  # light is (x + TOE)^γ, which keeps a slope in the blacks, as sRGB does
+BRIGHTEST = 2.0  # of a scene: a lamp is whiter than white
 CLIPPED = 0.98  # a pixel above this says only that there was at least so much light
 
 
@@ -54,18 +55,19 @@ class Likelihood:
     gamma: float = 1.0  # 1 if pixel values were blurred
     camera: bool = False  # whether the colours are noisier than the brightness
 
+    def _unclipped(self, residual: Tensor) -> Tensor:
+        return residual.masked_fill_((self.y > CLIPPED) & (residual < 0), 0)
+
     def linearised(self, x: Tensor) -> tuple[Tensor, Tensor, Map, Map]:
         """The scene within its range, its residual, and the JVP and VJP of the model there."""
         y, blur, gamma = self.y, self.blur, self.gamma
+        x = x.clamp(0, BRIGHTEST)
         if gamma == 1:
-            x = x.clamp(0, 1)
-            return x, y - blur(x), blur, blur.adjoint
-        x = x.clamp(0, 2)  # a lamp is whiter than white
+            return x, self._unclipped(y - blur(x)), blur, blur.adjoint
         inner = (x + TOE) ** (gamma - 1)
         light = blur(inner * (x + TOE)).clamp(min=(TOE / 2) ** gamma)
         seen = light ** (1 / gamma)
-        outer, residual = seen / light, y - (seen - TOE)
-        residual.masked_fill_((y > CLIPPED) & (residual < 0), 0)
+        outer, residual = seen / light, self._unclipped(y - (seen - TOE))
         return (
             x,
             residual,

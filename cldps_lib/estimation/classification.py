@@ -1,26 +1,21 @@
-"""Blur classification: a blur's family, its rough size and place, and the scale to fit it at."""
+"""Blur classification, which proposes a family and a rough size and place. Likelihoods decide."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.estimation.classifier import CENTRES, KINDS, SIDE, Detector
-from cldps_lib.estimation.noise import processed
-from cldps_lib.nn import downscale
 from cldps_lib.operators.polar import Point
 
 POLAR = ("rotation", "zoom")
-SLIGHT = {"rotation": 1.5, "zoom": 2.3}  # px: the std of a typical streak
-PATCH = 320  # px: the side of the patch that a kernel is estimated from
 
 
 @dataclass(frozen=True, eq=False)
 class Classification:
-    y: Tensor  # what was looked at: all of the picture, or for a kernel its best patch
-    shrink: float  # of y, against the picture
+    y: Tensor  # what was looked at
     chances: dict[str, float]
     centres: dict[str, Point]  # for each of POLAR
     spreads: dict[str, float]  # likewise
@@ -35,7 +30,7 @@ class Classification:
         return max(chances, key=chances.__getitem__)
 
 
-def _look(detector: Detector, y: Tensor, shrink: float, allowed: tuple[str, ...]) -> Classification:
+def classify(detector: Detector, y: Tensor, allowed: tuple[str, ...]) -> Classification:
     """The detector's mean prediction of a picture and its mirror images."""
     grey, flips = y.mean(1, keepdim=True), ((), (0,), (1,), (0, 1))
     prediction = detector(torch.cat([grey.flip([axis + 2 for axis in flip]) for flip in flips]))
@@ -53,39 +48,16 @@ def _look(detector: Detector, y: Tensor, shrink: float, allowed: tuple[str, ...]
         zip(POLAR, (prediction.spreads.mean(0).exp() * SIDE / side).tolist(), strict=True)
     )
     odds = dict(zip(KINDS, chances.tolist(), strict=True))
-    return Classification(y, shrink, odds, middles, spreads, (along, mean))
+    return Classification(y, odds, middles, spreads, (along, mean))
 
 
-def select_patch(y: Tensor) -> Tensor:
-    """The square with the most edges that are not burnt out."""
-    if max(y.shape[2:]) <= PATCH:
+def select_patch(y: Tensor, size: int) -> Tensor:
+    """The square of `size` px with the most edges that are not burnt out."""
+    if max(y.shape[2:]) <= size:
         return y
     grey = F.avg_pool2d(y, 4, ceil_mode=True).mean(1, keepdim=True)
     edges = (grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)).abs()
     edges = edges * (F.max_pool2d(grey, 5, 1, 2) < 0.97)
-    scores = F.avg_pool2d(edges, [min(PATCH // 4, side // 4) or 1 for side in y.shape[2:]], 4)
+    scores = F.avg_pool2d(edges, [min(size // 4, side // 4) or 1 for side in y.shape[2:]], 4)
     top, left = (16 * place for place in divmod(int(scores.argmax()), scores.shape[3]))
-    return y[..., top : top + PATCH, left : left + PATCH]
-
-
-def classify(detector: Detector, y: Tensor, allowed: tuple[str, ...]) -> Classification:
-    """Look at the whole picture, then ever closer, until a kernel fills the estimator's grid."""
-    shrink = math.sqrt(y.shape[2] * y.shape[3]) / SIDE
-    shrink = shrink if shrink > 1.25 else 1
-    kernels = tuple(kind for kind in allowed if kind not in POLAR)
-    small = min(y.shape[2:]) < 96  # there, a scene's own lines pass for a rotation's or zoom's
-    found = _look(detector, downscale(y, shrink), shrink, kernels if small and kernels else allowed)
-    if found.family in POLAR:
-        # In a real photo, fur or a shallow focus is likelier than so slight a blur.
-        slight = shrink * found.widths[0] < SLIGHT[found.family] and processed(y[0]) is not False
-        sharp = dict.fromkeys(KINDS, 0.0) | {"none": 1.0}
-        return replace(found, chances=sharp) if slight and "none" in allowed else found
-    while shrink > 1:
-        width = 0 if found.family == "none" else found.widths[0]
-        most = 9 if found.family == "motion" else 4.5  # the std that the grid has room for
-        if width > 0.7 * most:
-            break
-        shrink *= max(width / most, 1 / 3)
-        shrink = shrink if shrink > 1.3 else 1
-        found = _look(detector, select_patch(downscale(y, shrink)), shrink, kernels)
-    return found
+    return y[..., top : top + size, left : left + size]

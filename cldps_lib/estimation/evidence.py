@@ -1,10 +1,13 @@
 """Judging a kernel without the sharp picture."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.nn import power
 from cldps_lib.operators import gradient_power
+
+POOLED = 120  # frequencies along an axis, at least, after pooling
 
 
 def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) -> Tensor:
@@ -20,10 +23,14 @@ def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) 
     observed = power(torch.fft.rfft2(edges * taper, norm="ortho")).sum(0)
     observed = observed / taper.square().mean().clamp(min=1e-9)
     penalty = gradient_power(grey.shape, y)
+    otf_power = power(torch.fft.rfft2(kernels, grey.shape))
+    if (pool := min(grey.shape) // POOLED) > 1:  # neighbouring frequencies say much the same
+        observed, penalty = F.avg_pool2d(torch.stack([observed, penalty]), pool)
+        otf_power = F.avg_pool2d(otf_power, pool)
     band = (penalty > 0.002) & (penalty < 3)
     if not band.any():
         return y.new_zeros(len(kernels))
-    otf_power = power(torch.fft.rfft2(kernels, grey.shape))[:, band] + slack
+    otf_power = otf_power[:, band] + slack
     observed, penalty = observed[band], penalty[band]
 
     slopes, levels = torch.linspace(0, 0.5, 3).to(y), torch.logspace(-4.5, -1, 22).to(y)

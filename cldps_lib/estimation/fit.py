@@ -27,7 +27,6 @@ class Fit:
     camera: bool | None = None  # whether one processed the picture: see `noise.processed`
     model_error: float = 0.0  # std of the noise that would do as much harm as the blur's error
     gamma: float = 1.0  # 1 if pixel values were blurred, or LIGHT
-    mirrored: bool = False  # whether the borders are a simulator's
 
     @property
     def tolerance(self) -> float:
@@ -36,7 +35,7 @@ class Fit:
 
     def likelihood(self, y: Tensor, most: int = 10**6) -> Likelihood:
         """For a scene whose margin has at `most` so many px."""
-        margin = 0 if self.mirrored else min(overhang(self.blur, y), most)
+        margin = min(overhang(self.blur, y), most)
         return Likelihood(y, plan(self.blur, y, margin), self.gamma, bool(self.camera))
 
 

@@ -27,7 +27,13 @@ from cldps_lib.operators import (
 )
 
 
-def _edges(x: Tensor) -> Tensor:
+def standardised(y: Tensor) -> Tensor:
+    """The brightness (B, 1, H, W) of pictures, at the contrast that the costs assume."""
+    grey = y.mean(1, keepdim=True)
+    return grey * (0.25 / grey.std((2, 3), keepdim=True).clamp(min=0.02))
+
+
+def edges_of(x: Tensor) -> Tensor:
     return torch.stack([x.roll(-1, -2) - x, x.roll(-1, -1) - x])
 
 
@@ -48,7 +54,7 @@ def half_quadratic(
     for i, coupling in enumerate(couplings):
         if i < 4:  # by then the margin has settled
             data = otf.conj() * canvas.completed(otf * spectrum)
-        down, right = shrink(_edges(x), coupling)
+        down, right = shrink(edges_of(x), coupling)
         pull = coupling * (down.roll(1, -2) - down + right.roll(1, -1) - right)
         tie = coupling if dark else 0
         if dark:
@@ -77,27 +83,27 @@ class L0Kernel(Settings):
     ridge: Weight = 2.0
     even: bool = False  # caps the taps at their typical size, against the pull towards no blur
 
-    def _cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
+    def cartoon(self, canvas: Canvas, x: Tensor, kernel: Tensor, cost: float) -> Tensor:
         def keep_strong(edges: Tensor, coupling: float) -> Tensor:
             return edges * (edges.square().sum(0) >= cost / coupling)
 
         couplings = [2 * cost * 2**i for i in range(math.ceil(math.log2(20 / cost)))]
         return half_quadratic(canvas, x, kernel, keep_strong, couplings, self.dark_cost * cost)
 
-    def _refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
+    def refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
+        """The kernels that best turn the cartoons' edges into y's."""
         blurred = canvas.blurred(cartoon, kernel)
         # Only the cartoon's edges inside the frame count: those outside it are guesses.
         inside = torch.zeros_like(cartoon)
         inside[canvas.frame][..., 1:-1, 1:-1] = 1
         both = (cartoon, canvas.filled(blurred))
-        x, y = (canvas.transform(torch.cat([*(_edges(z) * inside)], 1)) for z in both)
+        x, y = (canvas.transform(torch.cat([*(edges_of(z) * inside)], 1)) for z in both)
         fit = KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
-        return _connected(fit.solve(kernel, self.ridge, 0, steps=40))
+        return fit.solve(kernel, self.ridge, 0, steps=40)
 
     def estimate(self, y: Tensor) -> Tensor:
         """Centred kernels (B, n, n) for pictures y."""
-        grey, n = y.mean(1, keepdim=True), kernel_size(self.size, y)
-        grey = grey * (0.25 / grey.std((2, 3), keepdim=True).clamp(min=0.02))  # costs assume this
+        grey, n = standardised(y), kernel_size(self.size, y)
         levels = max(math.ceil(2 * math.log2(n / 7)), 0) + 1
         costs = np.geomspace(self.edge_cost[1], self.edge_cost[0], levels)
         counts = np.geomspace(self.alternations[1], self.alternations[0], levels)
@@ -109,8 +115,8 @@ class L0Kernel(Settings):
             kernel = normalised(F.interpolate(kernel[:, None], side, mode="bilinear")[:, 0])
             start = canvas.extended()
             for _ in range(round(counts[level])):
-                cartoon = self._cartoon(canvas, start, kernel, costs[level])
-                kernel = self._refit(canvas, cartoon, kernel)
+                cartoon = self.cartoon(canvas, start, kernel, costs[level])
+                kernel = _connected(self.refit(canvas, cartoon, kernel))
                 if self.even:
                     typical = kernel.square().sum((1, 2), keepdim=True)
                     kernel = normalised(kernel.minimum(typical))

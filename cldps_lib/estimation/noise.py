@@ -51,7 +51,7 @@ def estimate_noise(y: Tensor) -> float:
 def least_noise(y: Tensor) -> float:
     """A lower bound, for a sharp picture, whose texture would pass for noise."""
     enough = min(y.shape[-2:]) >= 2 * BLOCK + 2
-    return 1.1 * min(_flattest(y, 0.1), _flattest(_colour(y), 0.1)) if enough else 0
+    return 1.1 * min(_median(y), _flattest(y, 0.1), _flattest(_colour(y), 0.1)) if enough else 0
 
 
 def processed(y: Tensor) -> bool | None:

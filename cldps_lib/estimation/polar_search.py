@@ -45,13 +45,16 @@ def polar_fits(
 ) -> list[Fit]:
     """The exposure and extent that best suit the spectrum along the streaks, each way round.
 
-    It starts flat, as a steady hand makes it, or as a bell: whole, or in the benchmark's 21 views.
+    It starts flat, as a steady hand makes it, or as a bell: whole, or in 21 separate views.
+    The sharp picture is the view that it dwelt on most, or the middle one if it is flat.
     """
     if zoom and math.dist(centre, MIDDLE) < (0.025 if camera else 0.06):  # as a lens does
         centre = MIDDLE
     flat, start = torch.full((VIEWS,), 1 / VIEWS, dtype=torch.float64), 0 if zoom else -3
     shapes = (
-        Zoom(1.5, centre, weights, magnify=True) if zoom else Rotation(10, centre, weights)
+        Zoom(1.5, centre, weights, True, 0.5 * (weights is flat))
+        if zoom
+        else Rotation(10, centre, weights)
         for weights in (flat, bell(start, VIEWS), bell(start))
     )
     spectrum, errors = Spectrum(Lines(y, zoom, centre), y, noise), torch.linspace(-0.45, 0.75, 41)
@@ -60,7 +63,7 @@ def polar_fits(
     best = int(np.argmax(np.add(scores, (0.15 if camera else -0.01, -0.005, 0))))
     fit = Fit(blurs[best], noise, camera)
     if zoom and best:  # half a bell is lopsided, so its direction shows
-        return [fit, replace(fit, blur=replace(blurs[best], magnify=False), mirrored=True)]
+        return [fit, replace(fit, blur=replace(blurs[best], magnify=False))]
     return [fit]
 
 
@@ -110,7 +113,7 @@ def refine_polar(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int) -> Fit:
         spectrum = Spectrum(Lines(y, isinstance(blur, Zoom), blur.centre_fractions()), y, fit.noise)
         return _likeliest(spectrum, blur, blur.spread(), torch.linspace(-0.08, 0.08, 9))[0]
 
-    rounds = 4 * round(rounds / 7)  # there are far fewer numbers to find than in a kernel
+    rounds = 4 * math.ceil(rounds / 4)  # the extent is refitted in every fourth
     if len(fit.blur.weights) != VIEWS:  # separate views leave only the centre to find
         rounds = 0 if fit.blur.centre == MIDDLE else rounds // 2
     return replace(fit, blur=refined(denoise, y, fit, rounds, refit))

@@ -1,5 +1,6 @@
 """From a fitted blur to the whole picture, at any size, and without harm where the fit is wrong."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,7 +14,8 @@ from cldps_lib.estimation.noise import least_noise
 from cldps_lib.nn import even_size, resize, tiled, tiles
 from cldps_lib.operators import Convolution, overhang
 
-TILE = 704  # px: a kernel is undone a tile at a time
+OUTLIER = 0.015  # a residual this far beyond the noise is more than a kernel's error leaves
+TILE = 1056  # px: a kernel is undone a tile at a time
 SUSPECT, HOPELESS = 0.08, 0.3  # shares of a picture that its blur fails to explain
 
 
@@ -36,15 +38,6 @@ def _outliers(model: Likelihood, scene: Tensor, std: float) -> Tensor:
     excess = _smoothed(power, 5).sqrt() / std
     outliers = _smoothed(F.max_pool2d(((excess - 1) / 0.6).clamp(0, 1), 5, 1, 2), 5)
     return F.interpolate(outliers, model.y.shape[2:], mode="bilinear")
-
-
-def rings(x: Tensor, y: Tensor) -> bool:
-    """Whether much of x is pure black where y was not dark, as the troughs of ringing are.
-
-    Print is too, but then much else is white.
-    """
-    crushed = (x.amin(1) < 0.01) & (y.amin(1) > 0.15)
-    return bool(crushed.float().mean() > 0.03 and (x.amin(1) > 0.85).float().mean() < 0.35)
 
 
 def posterior_mean(guide: DataGuided, steps: int) -> Tensor:
@@ -72,7 +65,8 @@ class Restoration:
         draws = (replace(guide, noise=self.noise) for _ in range(self.samples))
         scenes = [mean, *(solved(draw, mean, 0.2, 0.02, self.steps, 0) for draw in draws)]
         frames = model.blur.frame(torch.cat(scenes))
-        return torch.cat([frames, _outliers(model, mean, std).expand_as(frames[:, :1])], 1)
+        outliers = _outliers(model, mean, math.hypot(self.fit.noise, OUTLIER))
+        return torch.cat([frames, outliers.expand_as(frames[:, :1])], 1)
 
     def calls(self, y: Tensor) -> int:
         """How often the prior will be called."""

@@ -15,32 +15,34 @@ from cldps_lib.diffusion.plug_and_play import CLIPPED, DataGuided, solved
 from cldps_lib.estimation.fit import LIGHT, Fit, halved
 from cldps_lib.nn import downscale
 
+ROUGHNESS = 4.0  # its weight against the residual
+BIAS = 0.05  # towards pixel values, because the blur was fitted to them
 
-def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
+
+def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> tuple[float, float]:
     """The log of the detail that four steps with the prior, at half size, leave unexplained.
 
-    It compares only blurs with the same power spectrum: a milder one always leaves less.
+    The log of the result's roughness follows it: a wrong tone curve can explain y by ringing.
+    Both compare only blurs with the same power spectrum: a milder one always leaves less.
     """
     y, fit = downscale(y, 2), replace(fit, blur=halved(fit.blur))
     model = fit.likelihood(y)
-    x = solved(DataGuided(denoise, model, 0.012), model.blur.scene(y), 0.08, 0.04, 4, 0.5)
-    left = model.residual(x).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
-    return math.log((left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12)
+    x = solved(DataGuided(denoise, model, 0.03), model.blur.scene(y), 0.08, 0.04, 4, 0.5)
+    left = model.residual(x.clamp_(0, 1)).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
+    residual = (left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12
+    slopes = (model.blur.frame(x).diff(dim=axis).abs() + 1e-3 for axis in (2, 3))
+    return math.log(residual), math.log(sum(s.sqrt().mean().item() for s in slopes))
 
 
-def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], firmness: float) -> Fit:
+def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) -> Fit:
     """The best of a blur's orientations, in light or in pixel values.
 
-    A camera blurs light, and white noise is the mark of a simulator that does not. The other
-    choice must beat that by `firmness`.
+    Light's log residual gets the `handicap`, unless a camera made the picture: most of those blur
+    light, so then it is the other's.
     """
-    odds = {True: firmness, None: 0, False: -firmness}[ways[0].camera]
-    expected, other = (LIGHT, 1) if odds > 0 else (1, LIGHT)
-    ways = [replace(way, gamma=expected) for way in ways]
     scores = [denoising_residual(denoise, y, way) for way in ways]
-    # A mirrored scene has fewer unknowns, so it leaves a little more even when it is right.
-    score, best = min(
-        zip(scores, ways, strict=True), key=lambda pair: pair[0] - 0.12 * pair[1].mirrored
-    )
-    rival = replace(best, gamma=other)
-    return rival if denoising_residual(denoise, y, rival) + abs(odds) < score else best
+    (residual, roughness), best = min(zip(scores, ways, strict=True), key=lambda pair: pair[0])
+    rival, handicap = replace(best, gamma=LIGHT), -handicap if best.camera else handicap
+    its_residual, its_roughness = denoising_residual(denoise, y, rival)
+    against = its_residual - residual + ROUGHNESS * (its_roughness - roughness)
+    return rival if against + handicap < BIAS else best

@@ -1,4 +1,4 @@
-"""blurfit: estimate the blur, refine it together with the picture, and restore.
+"""blurfit: propose several blurs, rank them by likelihood, refine the best, and restore with it.
 
 It is this project's own: GibbsDDRM's alternation (arXiv:2301.12686), carried to rotation and zoom,
 around a plug-and-play solver (arXiv:2008.13751).
@@ -12,23 +12,21 @@ from torch import Tensor
 
 from cldps_lib.checkpoints import SHIPPED, N, cached
 from cldps_lib.diffusion import Denoiser, Noise
-from cldps_lib.estimation.borders import with_borders
-from cldps_lib.estimation.classification import POLAR, Classification, classify, select_patch
+from cldps_lib.diffusion.loading import in_low_precision
+from cldps_lib.estimation.classification import POLAR, select_patch
 from cldps_lib.estimation.classifier import KINDS, Detector
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
-from cldps_lib.estimation.kernel_search import blob, likelier, motion_fits, refine_kernel
-from cldps_lib.estimation.noise import estimate_noise, least_noise, processed
-from cldps_lib.estimation.polar_search import polar_fits, refine_polar
+from cldps_lib.estimation.noise import estimate_noise, least_noise
+from cldps_lib.estimation.outliers import inpainted, outliers
 from cldps_lib.estimation.restoration import (
     HOPELESS,
     SUSPECT,
     Restoration,
     at_full_size,
     gently_denoised,
-    rings,
 )
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.search import Search
 from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Finding, Problem, Solution
 from cldps_lib.nn import downscale
@@ -36,8 +34,12 @@ from cldps_lib.nn.settings import Factor, Natural, Settings, Steps
 from cldps_lib.operators import Convolution, Exposure, Operator, resampled
 
 POLAR_SIDE = 720  # px: a rotation or zoom is undone at about this size at most
-LEAST_SIDE = 24  # px: below this, no blur is estimated, and below twice this only motion
-LOST = 0.014  # the model-error std of an estimator that has found no kernel
+PATCH = 320  # px: enough to tell the noise, and whether a camera made it
+LEAST_SIDE = 24  # px: below this, no blur is estimated
+DARK = 0.4  # a picture whose peak is below this is brightened while it is worked on
+OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would not fit in memory
+ALL_STEPS = 600  # px: a larger picture gets fewer steps, down to 60%
+MODEL_ERROR = {False: 0.007, True: 0.014}  # std, by whether a camera's tone curve is in the way
 TOO_SMALL = "This picture is too small to estimate its blur, so it was left as it was."
 UNEXPLAINED = "No blur model explains this picture, so it was left as it was."
 PARTLY = "The blur does not explain {:.0%} of this picture, so it was restored gently."
@@ -54,112 +56,71 @@ def _allowed(blur: str) -> tuple[str, ...]:
     return (blur,) if blur in KINDS else KINDS
 
 
-def _model_error(fit: Fit) -> float:
-    """No blur fits a real photo exactly, least of all through a camera's tone curve.
-
-    Elsewhere, refinement removes about half of the estimator's error.
-    """
-    if fit.camera or fit.gamma != 1:
-        return math.hypot(fit.model_error * (2 if fit.camera else 1), 0.015)
-    return math.hypot(fit.model_error / 2, 0.004)
-
-
-def _operator(fit: Fit, shrink: float) -> Operator:
+def _operator(fit: Fit, scale: float) -> Operator:
     """The fit's blur, in the picture's own pixels."""
     blur = fit.blur
-    if isinstance(blur, Convolution) and shrink > 1:
-        blur = Convolution(resampled(blur.kernel, shrink, round(len(blur.kernel) * shrink) | 1))
+    if isinstance(blur, Convolution) and scale > 1:
+        blur = Convolution(resampled(blur.kernel, scale, round(len(blur.kernel) * scale) | 1))
     return blur if fit.gamma == 1 else Exposure(blur)
 
 
 @dataclass(frozen=True)
 class BlurFit(Settings):
-    steps: Steps = 12  # calls of the prior in the restoration; fewer above 2 megapixels
-    rounds: Natural = 14  # calls of it while blur and picture are refined together
+    steps: Steps = 8  # calls of the prior in the restoration; fewer in a large picture
+    rounds: Natural = 8  # calls of it while blur and picture are refined together
     caution: Factor = 1.0  # multiplies the model-error std: more is gentler
     samples: Natural = 0  # to draw from the posterior, beside its mean
     detector: PathLike | None = None  # checkpoints, in place of the shipped ones
     tracer: PathLike | None = None
 
-    def classify(self, y: Tensor, blur: str = "auto") -> Classification:
-        return classify(_network(self.detector, Detector, y), y, _allowed(blur))
-
-    def _kernel(
-        self, denoise: Denoiser, y: Tensor, seen: Classification, camera: bool | None
-    ) -> tuple[str, Fit]:
-        noise, chances = estimate_noise(y[0]), seen.chances
-        disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
-        # Clipped highlights give a disc hard edges, which the detector can take for a shake's.
-        unsure = camera and chances["defocus"] + chances["gaussian"] > 0.03
-        if seen.family != "motion" or unsure:
-            family, blur = blob(y, noise, seen.widths[1], disc + 2.5 * bool(camera))
-        if seen.family == "motion":
-            ways = motion_fits(_network(self.tracer, KernelEstimator, y), y, noise, camera)
-            if not unsure or likelier(y, noise, ways[0].blur, blur):
-                return "motion", refine_kernel(
-                    denoise, y, best_of(denoise, y, ways, 0.1), self.rounds
-                )
-        return family, best_of(denoise, y, [Fit(blur, noise, camera)], 0.35 if camera else 0.1)
-
-    def fit(self, denoise: Denoiser, y: Tensor, seen: Classification) -> tuple[str, Fit]:
-        """The family and the blur of one picture, at the classification's scale."""
-        family, camera = seen.family, processed(select_patch(y)[0])
-        patch = seen.y if family in POLAR else select_patch(seen.y)
-        if family in POLAR:
-            guess = (family == "zoom", seen.centres[family], seen.spreads[family])
-            ways = polar_fits(patch, estimate_noise(patch[0]), camera, *guess)
-            fit = best_of(denoise, patch, ways, 0.6 if camera else 0.3)
-            fit = refine_polar(denoise, patch, fit, self.rounds)
-        else:
-            family, fit = self._kernel(denoise, patch, seen, camera)
-        simulated = camera is False and (family in POLAR or patch.shape == y.shape)
-        if simulated or family == "zoom":
-            fit = with_borders(patch, fit, family == "motion")
-        return family, fit
+    def search(self, denoise: Denoiser, y: Tensor, blur: str = "auto") -> Search:
+        networks = _network(self.detector, Detector, y), _network(self.tracer, KernelEstimator, y)
+        return Search(denoise, *networks, _allowed(blur), self.rounds)
 
     def _restore(self, problem: Problem, y: Tensor, seed: int) -> tuple[Tensor, Operator, Finding]:
         def unchanged(note: str) -> tuple[Tensor, Operator, Finding]:
             x = gently_denoised(problem.prior, y)
             samples = x.expand(self.samples, -1, -1, -1) if self.samples else None
-            return (
-                x,
-                Convolution(y.new_ones(1, 1)),
-                Finding("none", least_noise(y[0]), note, samples),
-            )
+            finding = Finding("none", least_noise(y[0]), note, samples)
+            return x, Convolution(y.new_ones(1, 1)), finding
 
-        least, side = min(y.shape[2:]), math.sqrt(y.shape[2] * y.shape[3])
-        if least < LEAST_SIDE:
+        if min(y.shape[2:]) < LEAST_SIDE:
             return unchanged(TOO_SMALL)
-        seen = self.classify(y, problem.blur)
-        if seen.family == "none" or y.std((2, 3)).max() < 1e-3:
+        # The networks expect a picture that uses its range, as 12 bits in 16 do not.
+        peak, mask = y.max().item(), outliers(y) if y[0, 0].numel() <= OUTLIER_PIXELS else None
+        gain = 0.9 / peak if 0 < peak < DARK else 1
+        lit = gain * y if gain != 1 else y
+        seen = lit if mask is None else inpainted(lit, (~mask).to(y))
+        with problem.watching(problem.prior, 10 + self.rounds) as denoise:
+            search = self.search(denoise, y, problem.blur)
+            found = search(seen)
+            if found and mask is not None and found.family in ("gaussian", "defocus"):
+                mask, seen, found = None, lit, search(lit)  # what is sharp there may be in focus
+        if found is None:
             return unchanged("")
-        if seen.family != "motion" and least < 2 * LEAST_SIDE:
-            return unchanged(TOO_SMALL)
-        with problem.watching(problem.prior, 13 + self.rounds) as denoise:
-            family, fit = self.fit(denoise, y, seen)
-        if fit.model_error > LOST:
-            return unchanged(UNEXPLAINED)
-        fit = replace(fit, model_error=self.caution * _model_error(fit))
-
-        shrink = max(side / POLAR_SIDE, 1) if family in POLAR else seen.shrink
-        small = downscale(y, shrink)
-        if shrink != seen.shrink:
-            fit = replace(fit, noise=estimate_noise(small[0]))
-        steps = min(max(round(self.steps * 1400 * shrink / side), self.steps // 2, 1), self.steps)
+        family, fit, scale = found
+        side = math.sqrt(y.shape[2] * y.shape[3])
+        scale = max(side / POLAR_SIDE, 1) if family in POLAR else scale
+        small, usual = downscale(seen, scale), MODEL_ERROR[bool(fit.camera) or fit.gamma != 1]
+        error = self.caution * math.hypot(usual, fit.model_error)
+        fit = replace(
+            fit, noise=estimate_noise(select_patch(small, 2 * PATCH)[0]), model_error=error
+        )
+        steps = math.ceil(self.steps * min(max(ALL_STEPS * scale / side, 0.6), 1))
         restoration = Restoration(problem.prior, fit, steps, self.samples, Noise([seed]))
         with problem.watching(problem.prior, restoration.calls(small)) as denoise:
             frames, failed = replace(restoration, denoise=denoise)(small)
-        if failed > HOPELESS or (family == "motion" and rings(frames[:1], small)):
+        if failed > HOPELESS:
             return unchanged(UNEXPLAINED)
-        frames = at_full_size(problem.prior, y, small, frames)
+        frames = at_full_size(problem.prior, seen, small, frames).div_(gain)
+        frames = frames if mask is None else torch.where(mask, y, frames)
         note = PARTLY.format(failed) if failed > SUSPECT else ""
         samples = frames[1:].clamp(0, 1) if self.samples else None
-        noise = estimate_noise(select_patch(y)[0])
-        return frames[:1], _operator(fit, shrink), Finding(family, noise, note, samples)
+        noise = estimate_noise(select_patch(y, PATCH)[0])
+        return frames[:1], _operator(fit, scale), Finding(family, noise, note, samples)
 
     def __call__(self, problem: Problem) -> Solution:
+        problem = replace(problem, prior=in_low_precision(problem.prior))
         pairs = zip(problem.y.split(1), problem.seeds, strict=True)
-        frames, operators, findings = zip(
-            *(self._restore(problem, *pair) for pair in pairs), strict=True
-        )
+        frames, operators, findings = zip(*(self._restore(problem, *p) for p in pairs), strict=True)
         return Solution(torch.cat(frames), operators, findings)

@@ -25,9 +25,10 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device("cpu")
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on GPUs that have it natively, and full precision elsewhere."""
+def mixed_precision(device: torch.device, cpu: bool = False) -> torch.autocast:
+    """bfloat16 on GPUs that have it natively, and if `cpu`, on such CPUs too."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native |= cpu and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 

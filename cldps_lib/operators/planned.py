@@ -1,12 +1,11 @@
 """Blurs planned for one size of picture, so that they and their adjoints are fast.
 
 A plan maps a scene to the frame that was photographed. The scene has a margin all round, whose
-light a real photo holds, and is mirrored beyond that. The simulators' borders are a margin of 0.
+light a real photo holds, and is mirrored beyond that.
 """
 
 import math
 from abc import abstractmethod
-from copy import copy
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +15,7 @@ from cldps_lib.errors import InputError
 from cldps_lib.nn import pad_reflect, power, reflect
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.convolution import Convolution
-from cldps_lib.operators.fourier import convolve, fft_size, frequencies
+from cldps_lib.operators.fourier import convolve, fft_size
 from cldps_lib.operators.polar import Shape, farthest, from_circles, to_circles
 from cldps_lib.operators.polar_blurs import PolarBlur, Rotation
 
@@ -49,13 +48,11 @@ def _radius(kernel: Tensor) -> int:
 
 
 class PlannedConvolution(Planned):
-    """`room` is how far, in px, the kernel may later be `shifted`."""
-
     preconditioned, iterations = True, 2
 
-    def __init__(self, kernel: Tensor, shape: Shape, margin: int, room: int = 0) -> None:
+    def __init__(self, kernel: Tensor, shape: Shape, margin: int) -> None:
         self.shape, self.margin, (height, width) = shape, margin, kernel.shape
-        self.reach = reach = max(_radius(kernel) + room, margin)
+        self.reach = reach = max(_radius(kernel), margin)
         top, left, side = reach - height // 2, reach - width // 2, 2 * reach + 1
         kernel = F.pad(kernel, (left, side - width - left, top, side - height - top))
         self.size = fft_size(*(length + 2 * reach for length in shape))
@@ -82,13 +79,6 @@ class PlannedConvolution(Planned):
             return x
         x = x.new_zeros(*x.shape[:2], self.sides[0], width + skip).index_add_(2, self.folds[0], x)
         return x.new_zeros(*x.shape[:2], *self.sides).index_add_(3, self.folds[1], x)
-
-    def shifted(self, down: float, across: float) -> "PlannedConvolution":
-        """The same kernel, moved by any fraction of a pixel without changing its power spectrum."""
-        moved, (rows, columns) = copy(self), frequencies(self.size, self.otf_power)
-        moved.otf = self.otf * torch.exp(-1j * (rows * down + columns * across))
-        moved.conjugate = moved.otf.conj().resolve_conj()
-        return moved
 
     def precondition(self, y: Tensor, ridge: float) -> Tensor:
         return convolve(y, 1 / (self.otf_power + ridge), self.size)[..., : y.shape[2], : y.shape[3]]

@@ -101,28 +101,32 @@ def _rescale_rows(rows: Tensor, scale: Tensor, centre: float | Tensor) -> Tensor
 class Zoom(PolarBlur):
     """Views at scales from 1 to `factor` about `centre`, with reflected borders.
 
-    A dot at radius r smears over [r / factor, r], or over [r, r·factor] if `magnify`.
+    A dot at radius r smears over [r / factor, r], or over [r, r·factor] if `magnify`. With an
+    `anchor`, the sharp picture is the view that far along: 0.5 is the middle one.
     """
 
     factor: float | Tensor
     centre: tuple[float, float] | Tensor = (0.5, 0.5)
     weights: Tensor = field(default_factory=lambda: bell(0), repr=False)
     magnify: bool = False
+    anchor: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.factor >= 1:
             raise InputError(f"A zoom factor is at least 1, not {self.factor}. See `magnify`.")
 
+    def _scales(self) -> Tensor:
+        scales = (1 + self._steps() * (self.factor - 1)) / (1 + self.anchor * (self.factor - 1))
+        return 1 / scales if self.magnify else scales
+
     def positions(self) -> Tensor:
-        return (self._steps() * (float(self.factor) - 1)).log1p() * (-1 if self.magnify else 1)
+        return self._scales().detach().log()
 
     def __call__(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        scales = 1 + torch.linspace(0, 1, len(self.weights)).to(x) * (self.factor - 1)
         rows = x.permute(2, 0, 1, 3).reshape(height, -1).contiguous()
         total = x.new_zeros(width, height * batch * channels)
-        for weight, scale in zip(self.weights.to(x), scales, strict=True):
-            step = 1 / scale if self.magnify else scale
+        for weight, step in zip(self.weights.to(x), self._scales().to(x), strict=True):
             columns = _rescale_rows(rows, step, self.centre[0]).view(-1, width).T.contiguous()
             total = total.addcmul(_rescale_rows(columns, step, self.centre[1]), weight)
         return total.view(width, height, batch, channels).permute(2, 3, 1, 0).contiguous()

@@ -69,7 +69,8 @@ def _zoom(protocol: Protocol, rng: np.random.Generator, size: int) -> Operator:
     if not protocol.camera:
         return Zoom(factor)
     centre, reach = _anywhere(rng, size)
-    return Zoom(factor, centre, random_weights(rng, reach * (factor - 1)), rng.random() < 0.5)
+    weights, magnify = random_weights(rng, reach * (factor - 1)), rng.random() < 0.5
+    return Zoom(factor, centre, weights, magnify, anchor=0.5)
 
 
 def _motion(protocol: Protocol, rng: np.random.Generator, size: int) -> Operator:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Interpolation = Callable[[Tensor], Tensor]
@@ -57,6 +58,12 @@ def centred(k: Tensor, weights: Interpolation | None = linear) -> Tensor:
     """
     shift = -centroid(k) if weights else -centroid(k).round()
     return resampled(k, 1, k.shape[-1], shift, weights or linear)
+
+
+def trimmed(k: Tensor, room: int = 1) -> Tensor:
+    """One kernel, centred, on the smallest grid that leaves `room` taps around it."""
+    k = centred(k, None)
+    return normalised(F.pad(k, [reach(k, 0.998) + room - len(k) // 2] * 4))
 
 
 def reach(k: Tensor, share: float = 0.99) -> int:

@@ -1,0 +1,50 @@
+"""Pixels that no blur has touched, such as a frame, a caption or a burnt-out screen.
+
+Their edges are far sharper than the rest of the picture, and would pass for proof that all of it is
+sharp. So they count as not measured, and are filled in from their surroundings.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from skimage.filters import apply_hysteresis_threshold
+from torch import Tensor
+
+from cldps_lib.nn import laplacian
+
+SHARPER = 8.0  # an outlier's Laplacian, as a multiple of the picture's 90th percentile
+LEAST = 0.25  # and at least this, so that a plain picture's faint details are none
+MOST = 0.1  # with a larger share of such edges, the picture is simply sharp
+BURNT = 0.95  # white, less the noise
+REACH = 2  # px around them that are mixed with them
+
+
+def outliers(y: Tensor) -> Tensor | None:
+    """A mask (1, 1, H, W) of such edges and the flat areas that they bound, if y has any."""
+    bends = torch.stack([laplacian(plane).abs_() for plane in y.split(1, 1)]).amax(0)
+    usual = bends[..., :: max(y.shape[2] // 512, 1), :: max(y.shape[3] // 512, 1)]
+    usual = usual[usual > 0]
+    if not len(usual):
+        return None
+    high = max(SHARPER * usual.quantile(0.9).item(), LEAST)
+    if bends.max() <= high:
+        return None
+    edges = apply_hysteresis_threshold(bends[0, 0].cpu().numpy(), high / 4, high)  # they may fade
+    edges = ndimage.maximum_filter(edges, 2 * REACH + 1)
+    if edges.mean() > MOST:
+        return None
+    flat = (bends == 0) | (y.amin(1, keepdim=True) > BURNT)
+    areas = ndimage.label(flat[0, 0].cpu().numpy())[0]
+    bounded = np.isin(areas, areas[edges & (areas > 0)])
+    mask = edges | ndimage.maximum_filter(bounded, 2 * REACH + 1)
+    return torch.from_numpy(mask).to(y.device)[None, None]
+
+
+def inpainted(y: Tensor, seen: Tensor) -> Tensor:
+    """y, filled in smoothly where `seen` (1, 1, H, W), from 0 to 1, says that it is unknown."""
+    if max(y.shape[2:]) == 1:
+        return y
+    sums, shares = (F.avg_pool2d(z, 2, ceil_mode=True) for z in (y * seen, seen))
+    coarse = inpainted(sums / shares.clamp(min=1e-6), (4 * shares).clamp(max=1))
+    return F.interpolate(coarse, y.shape[2:], mode="bilinear").lerp_(y, seen)

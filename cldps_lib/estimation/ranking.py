@@ -1,0 +1,105 @@
+"""Ranking candidate blurs, with no blur among them, by how well each explains one picture y.
+
+Whittle's likelihood sees only power spectra. So a kernel's score also asks whether a picture with
+few edges explains y, which needs the right phase. The weights were fitted to 55 tuning pictures.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.estimation.evidence import log_evidence
+from cldps_lib.estimation.l0_kernel import L0Kernel, edges_of, standardised
+from cldps_lib.nn import laplacian, power, sine_window
+from cldps_lib.operators import (
+    Canvas,
+    Convolution,
+    Operator,
+    PolarBlur,
+    Zoom,
+    frequencies,
+    gradient_power,
+    to_otf,
+)
+
+SLACK = 0.01  # the least share of power that any real blur passes
+EDGE_COST = 2e-3  # of the cartoon
+RESIDUAL, FREEDOM = 3.0, 2.3  # the weights of the cartoon's log residual, and of its freedom
+PROPOSAL = 0.08  # the weight of the log of the detector's chance
+UNEXPLAINED = 2.0  # a cartoon's log residual this far above a sharp one's rules a kernel out
+WINDOW = 48  # px, within which a rotation or a zoom is nearly one kernel
+
+
+class Verdict(NamedTuple):
+    best: int  # which kernel
+    support: float  # its log-likelihood over no blur's, in nats a frequency
+
+
+def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: float) -> Tensor:
+    """A cartoon's log residual, the share of frequencies passed, and the edges' negentropy."""
+    otf, frame = to_otf(kernel[None], canvas.size), canvas.frame
+    gain = otf.conj() / (power(otf) + ridge * gradient_power(canvas.size, kernel))
+    wiener = canvas.invert(canvas.wiener(otf, gain, gain * canvas.transform(canvas.extended())))
+    edges = edges_of(wiener).square().sum(0)[frame][..., 8:-8, 8:-8] + 1e-12
+    negentropy = (edges.mean().log() - (edges + 0.03 * edges.mean()).log().mean()) / 2
+    cartoon = L0Kernel().cartoon(canvas, canvas.extended(), kernel[None], EDGE_COST)
+    left = edges_of(canvas.y - canvas.blurred(cartoon, kernel[None])[frame])[..., :-1, :-1]
+    return torch.stack([(left.square().mean() + 1e-12).log(), (otf * gain).real.mean(), negentropy])
+
+
+def rank_kernels(
+    y: Tensor, kernels: Sequence[Tensor], noise: float, chances: Sequence[float]
+) -> Verdict:
+    """The best of some odd, square kernels for y (1, 3, H, W), whose kinds have these `chances`."""
+    n = max(map(len, kernels))
+    stack = torch.stack([F.pad(k, [(n - len(k)) // 2] * 4) for k in (y.new_ones(1, 1), *kernels)])
+    canvas, contrast = Canvas(standardised(y), n), max(y.mean(1).std().item(), 0.02)
+    ridge = ((0.25 * noise / contrast) ** 2 / 3 + 0.006**2) / 0.01  # noise power over edge power
+    terms = torch.stack([_phase_terms(canvas, kernel, ridge) for kernel in stack], 1)
+    terms = torch.cat([log_evidence(y[0], stack, noise, SLACK)[None], terms])
+    evidence, residual, freedom, negentropy = terms[:, 1:] - terms[:, :1]
+    prior = PROPOSAL * (y.new_tensor(chances) + 1e-3).log()
+    best = int((evidence - RESIDUAL * residual - FREEDOM * freedom + prior).argmax())
+    support = (evidence + negentropy).masked_fill(residual > UNEXPLAINED, -math.inf)
+    return Verdict(best, support[best].item())
+
+
+def _local_otf_power(blur: Operator, places: Tensor, shape: tuple[int, int]) -> Tensor:
+    """|OTF|² (places, WINDOW, ·) about some pixels (places, 2)."""
+    rows, columns = frequencies((WINDOW, WINDOW), places)
+    if isinstance(blur, Convolution):
+        lags = torch.arange(len(blur.kernel)).to(places)
+        down, across = torch.exp(-1j * rows * lags), torch.exp(-1j * lags[:, None] * columns)
+        return power(down @ blur.kernel.to(down) @ across).expand(len(places), -1, -1)
+    assert isinstance(blur, PolarBlur)
+    down, across = (places - places.new_tensor(blur.centre_pixel(shape))).T[..., None, None]
+    waves = (
+        rows * down + columns * across if isinstance(blur, Zoom) else rows * across - columns * down
+    )
+    phases = torch.arange(int(waves.abs().max()) + 2)[:, None] * blur.positions()
+    return power((1j * phases).exp() @ blur.weights.to(torch.cdouble)).to(places)[
+        waves.abs().round().long()
+    ]
+
+
+def local_evidence(y: Tensor, blurs: Sequence[Operator], noise: float) -> list[float]:
+    """Whittle's likelihood window by window, which suits kernels, rotations and zooms alike."""
+    grey, hop, size = y[0].mean(0), WINDOW // 2, (WINDOW, WINDOW)
+    windows = laplacian(grey[None, None])[0, 0].unfold(0, WINDOW, hop).unfold(1, WINDOW, hop)
+    places = torch.cartesian_prod(*((torch.arange(n).to(y) + 1) * hop for n in windows.shape[:2]))
+    penalty = gradient_power(size, y)
+    band = (penalty > 0.03) & (penalty < 3)
+    observed = 4 * power(
+        torch.fft.rfft2(windows.flatten(0, 1) * sine_window(size, y), norm="ortho")
+    )
+    observed, floor = observed[:, band], (penalty**2 * noise**2 / 3)[band]
+    levels, scores = torch.logspace(-5, -1, 17).to(y)[:, None, None], []
+    for blur in blurs:
+        passed = _local_otf_power(blur, places, (y.shape[2], y.shape[3]))[:, band] + SLACK / 3
+        variance = levels * passed * penalty[band] ** 0.75 + floor
+        scores.append(-(variance.log() + observed / variance).mean(2).amin(0).mean().item())
+    return scores

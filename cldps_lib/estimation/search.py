@@ -1,0 +1,142 @@
+"""Finding one picture's blur: candidates from the whole of it, from coarse to fine."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+from torch import Tensor
+
+from cldps_lib.diffusion import Denoiser
+from cldps_lib.estimation.classification import POLAR, classify, select_patch
+from cldps_lib.estimation.classifier import SIDE, Detector
+from cldps_lib.estimation.fit import Fit
+from cldps_lib.estimation.kernel_estimator import KernelEstimator
+from cldps_lib.estimation.kernel_refinement import polished, refine_kernel
+from cldps_lib.estimation.kernel_search import blob, shake_kernels, without_noise
+from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.polar_search import polar_fits, refine_polar
+from cldps_lib.estimation.ranking import WINDOW, local_evidence, rank_kernels
+from cldps_lib.estimation.selection import best_of
+from cldps_lib.nn import downscale
+from cldps_lib.operators import Convolution, pruned, resampled
+from cldps_lib.operators.resampling import reach
+
+SEARCHED = 400  # px: kernels are sought with the picture at about this side
+NEARLY = 1.3  # a picture within this factor of a size is not resampled
+SPECK = 4  # taps: a kernel that reaches no farther needs a closer look
+WIDEST = 4.0  # px: the detector underrates a blob of a greater std, so it looks at half size
+FINEST = 2.6  # at or below this scale, polishing finds the rest
+POLISHED = 832  # px: the most that a kernel is polished on
+FINE_POLISH = (1e-3, 5e-4, 3e-4, 2e-4)  # the falling cost of an edge
+SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector's verdict
+UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
+POLAR_PROPOSAL = 0.015  # the weight of the detector's log odds for a rotation or zoom, less ten's
+OCCAM = 8.0  # a blob has one parameter, so its chance counts this many times a free-form kernel's
+# How far the residual must speak against the expected tone curve. A shake's is the most telling.
+HANDICAP = {"motion": 0.0, "gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
+CERTAIN = 0.999  # a chance at which the detector's proposal needs no rivals
+
+
+class Found(NamedTuple):
+    family: str
+    fit: Fit
+    scale: float  # the picture's pixels to one of the fit's
+
+
+def _snapped(scale: float) -> float:
+    return scale if scale > NEARLY else 1
+
+
+@dataclass(frozen=True)
+class Search:
+    """Called on y (1, 3, H, W), it gives the likeliest blur of the `allowed` kinds, or None."""
+
+    denoise: Denoiser
+    detector: Detector
+    estimator: KernelEstimator
+    allowed: tuple[str, ...]
+    rounds: int  # of refinement with the prior
+
+    def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
+        """The best kernel at y's own scale, if it beats no blur."""
+        kinds = tuple(kind for kind in self.allowed if kind not in POLAR)
+        seen, noise = classify(self.detector, select_patch(y, 320), kinds), estimate_noise(y[0])
+        chances, candidates = seen.chances, []
+        if chances["none"] > CERTAIN:
+            return None
+        if "motion" in kinds:
+            clean = without_noise(self.denoise, y, noise)
+            candidates += [("motion", k) for k in shake_kernels(self.estimator, y, clean, noise)]
+        if "gaussian" in kinds or "defocus" in kinds:
+            disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
+            spread = seen.widths[1]
+            if spread > WIDEST and min(y.shape[2:]) >= SIDE:
+                spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
+            candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
+        shaken = chances["motion"]
+        odds = [shaken if name == "motion" else OCCAM * (1 - shaken) for name, _ in candidates]
+        best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
+        needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]
+        if "none" in kinds and support < needed:
+            return None
+        (family, kernel), doubt = candidates[best], min(max(1 - support / SUPPORT_IF_SHARP, 0), 1)
+        return Found(family, Fit(Convolution(kernel), noise, None, doubt * UNSUPPORTED), scale)
+
+    def coarse_to_fine(self, y: Tensor) -> Found | None:
+        """Look ever closer, until a kernel is more than a speck."""
+        scale = _snapped(math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED)
+        while True:
+            found = self.kernel(select_patch(downscale(y, scale), 4 * SEARCHED // 3), scale)
+            if scale <= FINEST or (
+                found and reach(cast(Convolution, found.fit.blur).kernel) > SPECK
+            ):
+                return found
+            scale = max(scale / FINEST, 2)
+
+    def refined_kernel(self, y: Tensor, found: Found, camera: bool | None) -> Found:
+        """The kernel at twice the search's resolution, and whether it acted on light."""
+        fit = replace(found.fit, camera=camera)
+        kernel, scale = cast(Convolution, fit.blur).kernel, _snapped(found.scale / 2)
+        if found.family == "gaussian" and reach(kernel) > 2 * SPECK:  # it left no finer detail
+            scale = found.scale
+        finer = scale < found.scale
+        y = select_patch(downscale(y, scale), POLISHED)
+        if finer:
+            factor = found.scale / scale
+            kernel = resampled(kernel, factor, round(factor * len(kernel)) + 2 | 1)
+            noise = estimate_noise(y[0])
+            if found.family == "motion":
+                kernel = polished(without_noise(self.denoise, y, noise), kernel, FINE_POLISH)
+            fit = replace(fit, blur=Convolution(pruned(kernel)), noise=noise)
+        fit = best_of(
+            self.denoise, select_patch(y, 4 * SEARCHED // 3), [fit], HANDICAP[found.family]
+        )
+        if found.family == "motion" and not finer:  # the prior does no better than polishing
+            fit = refine_kernel(self.denoise, y, fit, self.rounds)
+        return Found(found.family, fit, scale)
+
+    def __call__(self, y: Tensor) -> Found | None:
+        if y.std((2, 3)).max() < 1e-3:
+            return None
+        whole = downscale(y, _snapped(math.sqrt(y.shape[2] * y.shape[3]) / SIDE))
+        seen, noise = classify(self.detector, whole, self.allowed), estimate_noise(whole[0])
+        family, kernels = seen.family, set(self.allowed) - set(POLAR)
+        camera = processed(select_patch(y, 320)[0])
+        if family not in POLAR or min(whole.shape[2:]) < WINDOW * (2 if kernels else 1):
+            found = self.coarse_to_fine(y) if kernels else None
+            return found and self.refined_kernel(y, found, camera)
+
+        ways = polar_fits(
+            whole, noise, camera, family == "zoom", seen.centres[family], seen.spreads[family]
+        )
+        if kernels:
+            chance = min(seen.chances[family], CERTAIN)
+            rival = self.kernel(whole) if chance < CERTAIN else None
+            blur = rival.fit.blur if rival else Convolution(y.new_ones(1, 1))
+            polar, other = local_evidence(whole, [ways[0].blur, blur], noise)
+            other += 0 if rival or "none" not in kernels else SUPPORT  # fur is much like a zoom
+            if polar + POLAR_PROPOSAL * math.log(chance / (1 - chance) / 10) < other:
+                found = self.coarse_to_fine(y) if whole is not y else rival
+                return found and self.refined_kernel(y, found, camera)
+        fit = best_of(self.denoise, whole, ways, HANDICAP[family])
+        return Found(family, refine_polar(self.denoise, whole, fit, self.rounds), 1)

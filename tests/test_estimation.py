@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+
+from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.outliers import inpainted, outliers
+from cldps_lib.estimation.ranking import local_evidence, rank_kernels
+from cldps_lib.operators import (
+    Capture,
+    Convolution,
+    Rotation,
+    Zoom,
+    disc_kernel,
+    line_kernel,
+    shake_kernel,
+)
+
+SHARP = sample_pictures(1)["astronaut"]
+
+
+def measured(blur, noise=0.01, quality=None):
+    return Capture(blur, noise, quality).measure(SHARP, np.random.default_rng(0))
+
+
+def test_noise_that_jpeg_hides_is_still_found():
+    y = measured(Convolution(disc_kernel(6)), 0.02, 70)
+    assert estimate_noise(y[0]) == pytest.approx(0.02, rel=0.35)
+
+
+def test_a_cameras_picture_is_told_from_one_with_white_noise():
+    white, jpeg = (measured(Convolution(disc_kernel(4)), 0.02, q)[0] for q in (None, 90))
+    assert [processed(y) for y in (white, jpeg, white[:1].expand(3, -1, -1))] == [False, True, None]
+
+
+def test_the_true_kernel_ranks_first():
+    true = shake_kernel(np.random.default_rng(0), 14, 21).float()
+    rivals = [line_kernel(13, 40).float(), true.rot90(), true, disc_kernel(4).float()]
+    best, support = rank_kernels(measured(Convolution(true)), rivals, 0.01, [1] * 4)
+    assert best == 2
+    assert support > 0.3
+
+
+def test_local_evidence_tells_rotation_zoom_and_defocus_apart():
+    blurs = [Rotation(5), Zoom(1.2), Convolution(disc_kernel(4).float())]
+    assert [np.argmax(local_evidence(measured(blur), blurs, 0.01)) for blur in blurs] == [0, 1, 2]
+
+
+def test_only_what_no_blur_has_touched_is_an_outlier():
+    y = measured(Convolution(disc_kernel(5)), 0.004)
+    assert outliers(y) is None
+    assert outliers(SHARP) is None or outliers(SHARP).float().mean() < 0.02
+    stamped = y.clone()
+    stamped[..., 100:108, 60:90] = 1
+    mask = outliers(stamped)
+    assert mask[..., 100:108, 60:90].all()
+    assert mask.float().mean() < 0.02
+    filled = inpainted(stamped, (~mask).float())
+    assert torch.equal(filled[..., :90, :], y[..., :90, :])
+    assert (filled - y).abs().sum() < (stamped - y).abs().sum() / 2
