@@ -272,3 +272,12 @@ def test_a_cut_rf64_and_too_long_a_recording_are_refused(dry, tmp_path):
     (tmp_path / "long.flac").write_bytes(data[:22] + struct.pack(">I", 4 * 3600 * RATE) + data[26:])
     with pytest.raises(InputError, match="limit of 3 hours"):
         dereverberate(tmp_path / "long.flac")
+
+
+def test_stretches_fade_into_each_other(monkeypatch):
+    levels = iter([0.1, 0.3] * 9)
+    monkeypatch.setattr(dereverberation, "STRETCH", 3)
+    monkeypatch.setattr(dereverberation, "_stretch", lambda x, *_: (0 * x + next(levels), None, ""))
+    result = dereverberate(np.zeros(7 * RATE, np.float32), RATE, "wpe").audio
+    assert np.ptp(result) == pytest.approx(0.2)
+    assert np.abs(np.diff(result)).max() < 1e-3

@@ -156,3 +156,10 @@ def test_the_camera_gives_8_bits_dense_views_and_both_zoom_directions():
     assert max(len(capture.operator.blur.weights) for capture in captures) > 100
     y = 255 * captures[0].measure(pictures(1, 3, 16, 16), rng)
     torch.testing.assert_close(y, y.round())
+
+
+def test_the_benchmarks_rotation_centres_fill_the_middle_half():
+    rng = np.random.default_rng(0)
+    draws = (PROTOCOLS["benchmark"].draw("rotation", rng, 256) for _ in range(200))
+    centres = np.array([capture.operator.centre for capture in draws])
+    assert [*centres.min(0), *centres.max(0)] == pytest.approx([0.25, 0.25, 0.75, 0.75], abs=0.02)

@@ -23,7 +23,7 @@ WRITE = """
 import shutil, sys
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.recipes import train_recipe
-from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.samples import sample_pictures
 for name, settings in {recipes}.items():
     data = sys.argv[1 + (name == "voice")]
     train_recipe(name, data, f"{{name}}.safetensors", 2, progress=False, **settings)
