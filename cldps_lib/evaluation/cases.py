@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.datasets.samples import sample_pictures
@@ -16,7 +17,17 @@ from cldps_lib.images.decoding import check_size
 from cldps_lib.images.files import PathLike, as_text
 from cldps_lib.images.folders import Failures
 from cldps_lib.images.pictures import find_pictures, open_picture, square, to_tensor
-from cldps_lib.operators import PAPER_FAMILIES, PROTOCOLS, Convolution, Operator
+from cldps_lib.nn import resize
+from cldps_lib.operators import (
+    PAPER_FAMILIES,
+    PROTOCOLS,
+    Capture,
+    Convolution,
+    Exposure,
+    Operator,
+    Rotation,
+    Zoom,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +73,21 @@ def load_pictures(folder: PathLike, count: int | None = None, size: int = 256) -
     return pictures
 
 
+def _through_a_frame(
+    capture: Capture, x: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The middle of x, enlarged, and its measurement, which holds light from the rest of x."""
+    shape, exposure = (x.shape[2], x.shape[3]), capture.operator
+    margin = min(shape) // 8
+    sides = [side + 2 * margin for side in shape]
+    if isinstance(exposure, Exposure) and isinstance(blur := exposure.blur, Rotation | Zoom):
+        row, column = (np.add(blur.centre_pixel(shape), margin) / np.subtract(sides, 1)).tolist()
+        exposure = replace(exposure, blur=replace(blur, centre=(row, column)))
+    scene = resize(x, sides).clamp(0, 1)
+    y = replace(capture, operator=exposure).measure(scene, rng)
+    return F.pad(scene, [-margin] * 4), F.pad(y, [-margin] * 4)
+
+
 def simulate(
     pictures: Mapping[str, Tensor],
     families: Sequence[str] = PAPER_FAMILIES,
@@ -74,13 +100,16 @@ def simulate(
     """Blur each picture once for each family. A draw depends on the two names and `seed` alone."""
     check_choice("protocol", protocol, PROTOCOLS)
     cases = []
-    for name, x in pictures.items():
+    for name, picture in pictures.items():
         for family in dict.fromkeys(families):
             own_seed = zlib.crc32(f"{seed} {name} {family}".encode(errors="replace"))
             rng = np.random.default_rng(own_seed)
-            capture = PROTOCOLS[protocol].draw(family, rng, max(x.shape[-2:]))
+            capture = PROTOCOLS[protocol].draw(family, rng, max(picture.shape[-2:]))
             capture = capture if noise is None else replace(capture, noise=noise)
-            y = capture.measure(x, rng)
+            if PROTOCOLS[protocol].camera:
+                x, y = _through_a_frame(capture, picture, rng)
+            else:
+                x, y = picture, capture.measure(picture, rng)
             labels = (as_text(dataset), protocol, family, name)
             cases.append(Case(*labels, x, y, capture.operator, capture.noise, own_seed))
     return cases
