@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.nn import UNet, pad_to_multiple, power, ramp_window
+from cldps_lib.nn import UNet, mixed_precision, pad_to_multiple, power, ramp_window
 from cldps_lib.operators import (
     Canvas,
     convolve,
@@ -137,7 +137,8 @@ class KernelEstimator(Network):
         bands = [3 * (start - shading) + start - _mean(y), 6 * (start - gentle[frame])]
         bands += [6 * (lit - start), 2 * (start - y)]
         cells = pad_to_multiple(torch.cat(bands, 1) / contrast / 1.5, 2 * self.picture.multiple)
-        out = self.picture(F.pixel_unshuffle(cells, 2), context).float()
+        with mixed_precision(y.device, cpu=True):
+            out = self.picture(F.pixel_unshuffle(cells, 2), context).float()
         maps = F.pixel_shuffle(out[:, :12], 2)[..., : y.shape[2], : y.shape[3]] * contrast / 4
         sharp = start + maps[:, :1]
 
@@ -159,7 +160,8 @@ class KernelEstimator(Network):
         axis = torch.linspace(-1, 1, LAGS).to(y)
         radius = torch.hypot(axis[:, None], axis).expand_as(change)
         seen = torch.cat([taps, 2 * (2.5 * moves / peak).asinh(), (20 * echoes).asinh(), radius], 1)
-        drawn = self.kernel(seen, context).float()
+        with mixed_precision(y.device, cpu=True):
+            drawn = self.kernel(seen, context).float()
         taps = F.softplus(taps * (1.4 + drawn[:, :4]) + drawn[:, 4:8] - 0.6, beta=8)
         taps = F.pixel_shuffle(taps, 2)[:, 0, 1:, 1:] + 1e-12
         verdict = 2 * (out[:, 12].mean((1, 2)) + drawn[:, 8].mean((1, 2)))

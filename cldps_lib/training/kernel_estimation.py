@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.datasets.photos import Photos
+from cldps_lib.datasets.scenes import any_gamma, any_scene, as_light, as_seen
 from cldps_lib.estimation.kernel_estimator import TAPS, KernelEstimator, first_guess
-from cldps_lib.nn import dihedral, downscale, power, recolour
+from cldps_lib.nn import dihedral, downscale, power
 from cldps_lib.operators import (
     Capture,
     Convolution,
-    Exposure,
     centred,
     disc_kernel,
     frequencies,
@@ -29,13 +29,13 @@ SIDE, GRID = 128, (96, 96)  # of the pictures, and of the grid that kernels are 
 def any_kernel(rng: np.random.Generator) -> Tensor:
     """Paths, shakes, streaks, blobs, discs or no blur, as (TAPS, TAPS)."""
     draws = [
-        (0.40, lambda: path_kernel(rng, rng.uniform(0.3, 0.7))),
+        (0.25, lambda: path_kernel(rng, rng.uniform(0.3, 0.7))),
         (0.10, lambda: path_kernel(rng, rng.uniform(0.2, 0.9), int(rng.integers(15, 61)) | 1)),
-        (0.22, lambda: shake_kernel(rng, rng.uniform(5, 56), TAPS)),
+        (0.42, lambda: shake_kernel(rng, rng.uniform(5, 58), TAPS)),
         (0.09, lambda: shake_kernel(rng, rng.uniform(4, 56), TAPS, straight=True)),
-        (0.07, lambda: gaussian_kernel(rng.uniform(0.8, 7), TAPS)),
-        (0.08, lambda: disc_kernel(rng.uniform(2, 17), TAPS)),
-        (0.04, lambda: torch.ones(1, 1)),
+        (0.05, lambda: gaussian_kernel(rng.uniform(0.8, 7), TAPS)),
+        (0.06, lambda: disc_kernel(rng.uniform(2, 17), TAPS)),
+        (0.03, lambda: torch.ones(1, 1)),
     ]
     kernel = draws[rng.choice(len(draws), p=[share for share, _ in draws])][1]().float()
     if len(kernel) < 46 and len(kernel) > 1 and rng.random() < 0.6:  # as seen at full size
@@ -45,15 +45,13 @@ def any_kernel(rng: np.random.Generator) -> Tensor:
 
 def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, Tensor, float]:
     """A grey pair (2, SIDE, SIDE), its kernel, and its noise level."""
-    mirrored, linear = rng.random() < 0.5, rng.random() < 0.4
-    margin = 0 if mirrored else TAPS // 2 + 1
-    x = photos.crop(2 * (SIDE + margin), rng, (0.9, 2.2))[None]
-    x = (recolour(x, rng) if rng.random() < 0.5 else x).mean(1, keepdim=True)
+    margin, gamma = (TAPS // 2 + 1) * (rng.random() < 0.8), any_gamma(rng)  # or it is mirrored
+    x = any_scene(photos, 2 * (SIDE + margin), rng, (0.9, 2.2)).mean(1, keepdim=True)
     kernel = any_kernel(rng)
-    blur = Exposure(Convolution(kernel), rng.uniform(1, 3)) if linear else Convolution(kernel)
+    y = as_seen(Convolution(kernel)(as_light(x, gamma)), gamma)
     frame = (..., slice(margin, margin + 2 * SIDE), slice(margin, margin + 2 * SIDE))
-    x, y = downscale(x[frame], 2), downscale(blur(x)[frame], 2).expand(1, 3, SIDE, SIDE)
-    noise = 0.01 if rng.random() < 0.3 else 10 ** rng.uniform(-2.7, -1.5)
+    x, y = downscale(x[frame], 2).clamp(max=1.5), downscale(y[frame], 2).expand(1, 3, SIDE, SIDE)
+    noise = 0.01 if rng.random() < 0.2 else 10 ** rng.uniform(-3, -1.6)
     quality = int(rng.integers(75, 99)) if rng.random() < 0.25 else None
     y = Capture(Convolution(torch.ones(1, 1)), noise, quality).measure(y, rng).mean(1, keepdim=True)
     level = noise / 3**0.5 * rng.lognormal(0, 0.15)
