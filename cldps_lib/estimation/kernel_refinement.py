@@ -14,11 +14,26 @@ from cldps_lib.estimation.fit import Fit, refined
 from cldps_lib.estimation.kernel_fit import KernelFit
 from cldps_lib.estimation.l0_kernel import L0Kernel, standardised
 from cldps_lib.nn import pad_reflect, power
-from cldps_lib.operators import Canvas, Convolution, gradient_power, pruned, to_otf
+from cldps_lib.operators import (
+    Canvas,
+    Convolution,
+    gaussian_kernel,
+    gradient_power,
+    normalised,
+    pruned,
+    to_otf,
+)
 from cldps_lib.operators.resampling import trimmed
 
 FAINT = 0.03  # of the peak: a cartoon's errors leave taps up to this size everywhere
+LONE = 0.04  # of the smoothed kernel's peak: a tap with less than this around it is alone
 ROOM = 5  # taps by which a kernel may grow
+
+
+def _despeckled(kernels: Tensor) -> Tensor:
+    """Without lone taps. Each is faint, but around a long path they hold much of the weight."""
+    near = Convolution(gaussian_kernel(1.5, 9))(kernels[None])[0]
+    return normalised(kernels * (near > LONE * near.max()))
 
 
 def polished(y: Tensor, kernel: Tensor, costs: Sequence[float]) -> Tensor:
@@ -27,7 +42,8 @@ def polished(y: Tensor, kernel: Tensor, costs: Sequence[float]) -> Tensor:
     canvas = Canvas(standardised(y), kernels.shape[-1])
     start = canvas.extended()
     for cost in costs:
-        kernels = pruned(l0.refit(canvas, l0.cartoon(canvas, start, kernels, cost), kernels), FAINT)
+        kernels = l0.refit(canvas, l0.cartoon(canvas, start, kernels, cost), kernels)
+        kernels = _despeckled(pruned(kernels, FAINT))
     return trimmed(kernels[0])
 
 

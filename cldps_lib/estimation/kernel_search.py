@@ -12,13 +12,26 @@ from cldps_lib.estimation.kernel_estimator import TAPS, KernelEstimator, first_g
 from cldps_lib.estimation.kernel_refinement import polished
 from cldps_lib.estimation.l0_kernel import L0Kernel
 from cldps_lib.nn import dihedral, downscale, undo_dihedral
-from cldps_lib.operators import centred, centroid, disc_kernel, gaussian_kernel, pruned, resampled
+from cldps_lib.operators import (
+    centred,
+    centroid,
+    disc_kernel,
+    fft_size,
+    gaussian_kernel,
+    pruned,
+    resampled,
+    to_otf,
+)
 from cldps_lib.operators.resampling import trimmed
 
 LONGEST = 75  # taps, at the scale of the search
 PATCH = 288  # px: the estimator's second start, at the search's own scale, reads no more
 NOISY = 0.008  # above this std, cartoons are drawn of the denoised picture
+HAZE = 0.03  # of its peak: the estimator spreads its doubt over taps fainter than this
 POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
+SOURCES = (0, 1, 2, 0, 0)  # of each of `shake_kernels`: two of one source agree by descent
+TRUST = (2, 2, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
+AGREED = 2.5  # the log odds of a kernel that another source found too
 COARSE_TO_FINE = L0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
 
 
@@ -70,6 +83,21 @@ def shake_kernels(
     grey, noise = y.mean(1, keepdim=True), noise / 3**0.5
     long = estimate_kernel(estimator, downscale(grey, 2), noise / 2, 12)
     short = estimate_kernel(estimator, select_patch(grey, PATCH), noise, 8)
-    learnt = [pruned(resampled(k, f, TAPS, -centroid(k))) for k, f in ((long, 1), (short, 0.5))]
+    learnt = [
+        trimmed(pruned(resampled(kernel, factor, TAPS, -centroid(kernel)), HAZE))
+        for kernel, factor in ((long, 1), (short, 0.5))
+    ]
     turns = [polished(clean, kernel, POLISH) for kernel in (learnt[0], learnt[0].flip(0, 1))]
-    return [*map(trimmed, (*learnt, COARSE_TO_FINE.estimate(clean)[0])), *turns]
+    return [*learnt, trimmed(COARSE_TO_FINE.estimate(clean)[0]), *turns]
+
+
+def prior_odds(kernels: list[Tensor]) -> list[float]:
+    """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
+    size, smooth = fft_size(*[2 * max(map(len, kernels)) + 9] * 2), gaussian_kernel(1, 9)
+    otfs = torch.cat([to_otf(kernel[None].cpu(), size)[0] for kernel in kernels])
+    otfs = otfs * to_otf(smooth[None].float(), size)[0]
+    matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))  # at any shift
+    norms, sources = matches.diag().sqrt(), torch.tensor(SOURCES)
+    cosines = (matches / norms / norms[:, None] * (sources[:, None] != sources)).amax(1)
+    odds = torch.tensor(TRUST) * (AGREED * cosines**16).exp()
+    return (odds / odds.max()).tolist()

@@ -12,7 +12,7 @@ from cldps_lib.estimation.classifier import SIDE, Detector
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.kernel_refinement import polished, refine_kernel
-from cldps_lib.estimation.kernel_search import blob, shake_kernels, without_noise
+from cldps_lib.estimation.kernel_search import blob, prior_odds, shake_kernels, without_noise
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.polar_search import polar_fits, refine_polar
 from cldps_lib.estimation.ranking import WINDOW, local_evidence, rank_kernels
@@ -29,9 +29,10 @@ FINEST = 2.6  # at or below this scale, polishing finds the rest
 POLISHED = 832  # px: the most that a kernel is polished on
 FINE_POLISH = (1e-3, 5e-4, 3e-4, 2e-4)  # the falling cost of an edge
 SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector's verdict
+SOFT = 1.2  # nats: with more, y lacks all fine detail, and any blob would outrank a thin path
 UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
 POLAR_PROPOSAL = 0.015  # the weight of the detector's log odds for a rotation or zoom, less ten's
-OCCAM = 8.0  # a blob has one parameter, so its chance counts this many times a free-form kernel's
+OCCAM = 50  # a blob has one parameter, so its chance counts this many times a free-form kernel's
 # How far the residual must speak against the expected tone curve. A shake's is the most telling.
 HANDICAP = {"motion": 0.0, "gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
 CERTAIN = 0.999  # a chance at which the detector's proposal needs no rivals
@@ -41,6 +42,7 @@ class Found(NamedTuple):
     family: str
     fit: Fit
     scale: float  # the picture's pixels to one of the fit's
+    support: float = 0.0  # a kernel's, over no blur
 
 
 def _snapped(scale: float) -> float:
@@ -61,32 +63,40 @@ class Search:
         """The best kernel at y's own scale, if it beats no blur."""
         kinds = tuple(kind for kind in self.allowed if kind not in POLAR)
         seen, noise = classify(self.detector, select_patch(y, 320), kinds), estimate_noise(y[0])
-        chances, candidates = seen.chances, []
+        chances, candidates, odds = seen.chances, [], []
         if chances["none"] > CERTAIN:
             return None
         if "motion" in kinds:
             clean = without_noise(self.denoise, y, noise)
-            candidates += [("motion", k) for k in shake_kernels(self.estimator, y, clean, noise)]
+            shakes = shake_kernels(self.estimator, y, clean, noise)
+            candidates += [("motion", kernel) for kernel in shakes]
+            odds += [chances["motion"] * own for own in prior_odds(shakes)]
         if "gaussian" in kinds or "defocus" in kinds:
             disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
             spread = seen.widths[1]
             if spread > WIDEST and min(y.shape[2:]) >= SIDE:
                 spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
             candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
-        shaken = chances["motion"]
-        odds = [shaken if name == "motion" else OCCAM * (1 - shaken) for name, _ in candidates]
+            odds.append(OCCAM * (1 - chances["motion"]))
         best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
         needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]
         if "none" in kinds and support < needed:
             return None
         (family, kernel), doubt = candidates[best], min(max(1 - support / SUPPORT_IF_SHARP, 0), 1)
-        return Found(family, Fit(Convolution(kernel), noise, None, doubt * UNSUPPORTED), scale)
+        return Found(
+            family, Fit(Convolution(kernel), noise, None, doubt * UNSUPPORTED), scale, support
+        )
 
     def coarse_to_fine(self, y: Tensor) -> Found | None:
-        """Look ever closer, until a kernel is more than a speck."""
+        """Look closer until a kernel is more than a speck, or stand back from a soft picture."""
         scale = _snapped(math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED)
         while True:
             found = self.kernel(select_patch(downscale(y, scale), 4 * SEARCHED // 3), scale)
+            soft = found and found.family == "motion" and found.support > SOFT
+            if soft and min(y.shape[2:]) >= scale * SEARCHED * 0.8:
+                return (
+                    self.kernel(select_patch(downscale(y, 2 * scale), SEARCHED), 2 * scale) or found
+                )
             if scale <= FINEST or (
                 found and reach(cast(Convolution, found.fit.blur).kernel) > SPECK
             ):
