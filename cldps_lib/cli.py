@@ -113,7 +113,10 @@ def dereverberate(
 @app.command()
 def train(
     recipe: Annotated[
-        str, Argument(help="prior, detector, tracer, tower, encoder, paper, kernels or voice.")
+        str,
+        Argument(
+            help="prior, detector, tracer, restorer, tower, encoder, paper, kernels or voice."
+        ),
     ],
     folder: Annotated[Path, Argument(help="Sharp pictures, or dry voices, to learn from.")],
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint to write, or resume.")],
@@ -184,13 +187,14 @@ def benchmark(
 @app.command()
 def speed(
     output: Folder,
-    size: Annotated[list[str] | None, Option(help="Repeatable: 256px, 1MP or 12MP.")] = None,
+    size: Annotated[list[str] | None, Option(help="Repeatable: 256px, 800px, 1MP, 12MP.")] = None,
     ratios: Annotated[bool, Option(help="Also race the peers, which takes minutes.")] = True,
+    against: Annotated[Path | None, Option(help="Another checkout, to time beside.")] = None,
 ) -> None:
     """Time every method, training and each interface, at each size that suits it."""
     from cldps_lib.evaluation.speed import SIZES, time_everything
 
-    typer.echo(time_everything(output, size or list(SIZES), ratios))
+    typer.echo(time_everything(output, size or list(SIZES), ratios, against))
 
 
 def main() -> None:

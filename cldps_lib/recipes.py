@@ -18,6 +18,7 @@ from cldps_lib.diffusion import KernelPrior, Prior
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.classifier import Detector
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
+from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.images.files import PathLike, file_sha
 from cldps_lib.nn import seeded
 from cldps_lib.nn.settings import Count, Rate, Share, Weight, checked
@@ -27,6 +28,7 @@ from cldps_lib.training.contrast import DENSE_LOSSES, Contrast, Losses, Regressi
 from cldps_lib.training.denoising import Denoising, KernelDenoising
 from cldps_lib.training.kernel_estimation import KernelEstimation
 from cldps_lib.training.loop import Optimiser
+from cldps_lib.training.restoration import Restoring
 
 Side = Annotated[int, Field(ge=8, le=4096)]  # of a training picture, in px
 Levels = Annotated[tuple[Count, ...], Field(min_length=1, max_length=6)]  # of a U-Net
@@ -141,6 +143,21 @@ def tracer(
     )
 
 
+def restorer(
+    photos: Photos,
+    config: TrainingConfig,
+    start: Start = None,
+    prior: PathLike = SHIPPED / "prior.safetensors",
+    batch: Count = 8,
+    size: Side = 96,
+) -> Setup:
+    """blurfit's restorer, from the checkpoint `start` or else from the prior that it works with."""
+    denoiser = checkpoints.load(prior, Prior)
+    network = _begin(Restorer, start) if start else Restorer.from_prior(denoiser)
+    task = Restoring(network, denoiser, photos, batch, size)
+    return task, replace(config, lr=4e-4, weight_decay=0.1, warmup=100)
+
+
 def voice(voices: Source, config: TrainingConfig, start: Start = None, batch: Count = 6) -> Setup:
     """The prior on dry voices, new or from the checkpoint `start`. It learns from recordings."""
     from cldps_lib.audio.prior import VoicePrior
@@ -152,7 +169,7 @@ def voice(voices: Source, config: TrainingConfig, start: Start = None, batch: Co
 
 RECIPES: dict[str, Callable[..., Setup]] = {
     recipe.__name__: recipe
-    for recipe in (prior, tower, encoder, paper, kernels, detector, tracer, voice)
+    for recipe in (prior, tower, encoder, paper, kernels, detector, tracer, restorer, voice)
 }
 
 

@@ -18,7 +18,7 @@ from cldps_lib.diffusion import (
     to_vp,
 )
 from cldps_lib.diffusion.guidance import cosine_weight, score_weight
-from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood
+from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, data_guided
 from cldps_lib.diffusion.published import TimestepPrior
 from cldps_lib.diffusion.samplers import dpmpp
 from cldps_lib.diffusion.schedules import ddpm_levels, vp_gain
@@ -154,6 +154,7 @@ def test_the_shipped_prior_denoises_and_its_tiles_leave_no_seam():
 @pytest.mark.parametrize("sampler", SAMPLERS.values())
 def test_plug_and_play_guidance_fits_any_sampler(sampler):
     (case,) = simulate(sample_pictures(1, 64), ["rotation"])
-    guide = DataGuided(load_prior(), Likelihood(case.y, plan(case.operator, case.y)), case.noise)
+    model = Likelihood(case.y, plan(case.operator, case.y))
+    guide = data_guided(load_prior(), DataStep(model, case.noise))
     x = sampler(guide, case.y, karras_levels(8, 0.1, 0.02), Noise([0]))
     assert psnr(x, case.x) > psnr(case.y, case.x) + 1.5

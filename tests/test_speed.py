@@ -25,6 +25,19 @@ def test_the_command_writes_a_table_and_resumes(command, tmp_path, monkeypatch):
     assert (tmp_path / "speed.md").read_text() == table
 
 
+def test_another_checkout_is_timed_on_its_own_library(command, tmp_path, monkeypatch, capsys):
+    jobs, other = speed._jobs, tmp_path / "other"
+    monkeypatch.setattr(speed, "_jobs", lambda *a: [j for j in jobs(*a) if j.checkout][1:2])
+    arguments = ("speed", "-o", tmp_path, "--size", "256px", "--no-ratios", "--against", other)
+    assert command(*arguments) != 0
+    (other / "cldps_lib").mkdir(parents=True)
+    (other / "cldps_lib/__init__.py").touch()
+    (other / "cldps_lib/__main__.py").write_text("open('ran', 'w').close()")
+    assert command(*arguments) == 0
+    assert (other / "ran").exists()
+    assert "command, blurfit, in the other checkout" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("blur", [Rotation(20), Zoom(2)])
 def test_both_sides_of_an_operators_race_compute_the_same(blur, monkeypatch):
     monkeypatch.setattr(speed, "seconds", lambda job, repeats: job())

@@ -85,21 +85,20 @@ class Likelihood:
 
 
 @dataclass
-class DataGuided:
-    """Guidance: a denoiser that first moves x to the nearest scene that explains y within `std`.
+class DataStep:
+    """Moves x to the nearest scene that explains y within `std`, and gives x's residual too.
 
     With `noise`, both x and y are perturbed, which makes the step a draw. Its fields may be changed
     between calls. It remembers the last call's multipliers, to start the next from.
     """
 
-    denoise: Denoiser
     likelihood: Likelihood
     std: float
     noise: Noise | None = None
     calls: int = 0
     unexplained: Tensor | None = None
 
-    def __call__(self, x: Tensor, sigma: float) -> Tensor:
+    def __call__(self, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         model, blur, noise = self.likelihood, self.likelihood.blur, self.noise
         ridge = (1 if noise else PRIOR_WEIGHT) * (self.std / sigma) ** 2
         x, residual, jvp, vjp = model.linearised(x)
@@ -115,9 +114,18 @@ class DataGuided:
             self.unexplained / ridge if warm and self.unexplained is not None else None,
             (blur.iterations if linear else 3) * (1 if self.calls else 2),
         )
-        way = 3 * self.calls % 8  # the prior is not symmetric, and its errors should not pile up
         self.calls, self.unexplained = self.calls + 1, ridge * u
-        return undo_dihedral(self.denoise(dihedral(x + vjp(u), way), sigma), way)
+        return x + vjp(u), residual
+
+
+def data_guided(denoise: Denoiser, step: DataStep) -> Denoiser:
+    """Guidance: a denoiser that first takes a data step."""
+
+    def guided(x: Tensor, sigma: float) -> Tensor:
+        way = 3 * step.calls % 8  # the prior is not symmetric, and its errors should not pile up
+        return undo_dihedral(denoise(dihedral(step(x, sigma)[0], way), sigma), way)
+
+    return guided
 
 
 def iterates(
@@ -134,3 +142,9 @@ def solved(
     denoise: Denoiser, x: Tensor, high: float, low: float, steps: int, momentum: float
 ) -> Tensor:
     return deque(iterates(denoise, x, high, low, steps, momentum), 1)[0]
+
+
+def posterior_mean(denoise: Denoiser, step: DataStep, steps: int) -> Tensor:
+    """A scene by steps without noise, which is a quick stand-in for the posterior's mean."""
+    model, last = step.likelihood, max(min(1.25 * step.std, 0.04), 0.015)
+    return solved(data_guided(denoise, step), model.blur.scene(model.y), 0.1, last, steps, 0.75)

@@ -59,7 +59,7 @@ def output_scale(sigma: Tensor, spread: float = RESIDUAL) -> Tensor:
     return (sigma**-2 + spread**-2).rsqrt()
 
 
-def _two_bands(x: Tensor, sigma: Tensor) -> Terms:
+def two_bands(x: Tensor, sigma: Tensor) -> Terms:
     """Fine detail is far weaker than shading, so each gets its own c_in and c_skip."""
     shading = F.avg_pool2d(pad_to_multiple(x, 8) - MEAN, 4)
     coarse = F.interpolate(shading, scale_factor=4, mode="bilinear")[
@@ -81,7 +81,7 @@ class Prior(Preconditioned):
         self, widths: Sequence[int] = (48, 80, 112), depths: Sequence[int] = (2, 2, 3)
     ) -> None:
         unet = UNet(12, 12, widths, depths, context=16)
-        super().__init__(_two_bands, unet, widths=list(widths), depths=list(depths))
+        super().__init__(two_bands, unet, widths=list(widths), depths=list(depths))
 
 
 def _one_band(k: Tensor, sigma: Tensor) -> Terms:

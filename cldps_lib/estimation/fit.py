@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
-from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood, iterates
+from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, data_guided, iterates
 from cldps_lib.operators import Convolution, Operator, overhang, plan, pruned, resampled
 
 LIGHT = 2.2  # the γ of a blur that acted on light
@@ -53,12 +53,14 @@ def refined(denoise: Denoiser, y: Tensor, fit: Fit, steps: int, refit: Refit) ->
     confirm it.
     """
     blur = fit.blur
-    guide = DataGuided(denoise, fit.likelihood(y, most=16), 0)
-    estimates = iterates(guide, guide.likelihood.blur.scene(y), 0.1, 0.05, steps, 0.55)
+    data = DataStep(fit.likelihood(y, most=16), 0)
+    estimates = iterates(
+        data_guided(denoise, data), data.likelihood.blur.scene(y), 0.1, 0.05, steps, 0.55
+    )
     for step, slack in enumerate(np.geomspace(0.035, 0.025, steps).tolist(), 1):
-        guide.std = math.hypot(fit.noise, slack)
-        before, blur = blur, refit(step, blur, guide.likelihood, next(estimates))
+        data.std = math.hypot(fit.noise, slack)
+        before, blur = blur, refit(step, blur, data.likelihood, next(estimates))
         if blur is not before and step < steps:
-            planned = plan(blur, y, guide.likelihood.blur.margin)
-            guide.likelihood = replace(guide.likelihood, blur=planned)
+            planned = plan(blur, y, data.likelihood.blur.margin)
+            data.likelihood = replace(data.likelihood, blur=planned)
     return blur

@@ -11,12 +11,11 @@ from dataclasses import replace
 from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
-from cldps_lib.diffusion.plug_and_play import CLIPPED, DataGuided, solved
+from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, data_guided, solved
 from cldps_lib.estimation.fit import LIGHT, Fit, halved
 from cldps_lib.nn import downscale
 
 ROUGHNESS = 4.0  # its weight against the residual
-BIAS = 0.05  # towards pixel values, because the blur was fitted to them
 
 
 def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> tuple[float, float]:
@@ -27,7 +26,8 @@ def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> tuple[float, f
     """
     y, fit = downscale(y, 2), replace(fit, blur=halved(fit.blur))
     model = fit.likelihood(y)
-    x = solved(DataGuided(denoise, model, 0.03), model.blur.scene(y), 0.08, 0.04, 4, 0.5)
+    guided = data_guided(denoise, DataStep(model, 0.03))
+    x = solved(guided, model.blur.scene(y), 0.08, 0.04, 4, 0.5)
     left = model.residual(x.clamp_(0, 1)).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
     residual = (left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12
     slopes = (model.blur.frame(x).diff(dim=axis).abs() + 1e-3 for axis in (2, 3))
@@ -45,4 +45,4 @@ def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) 
     rival, handicap = replace(best, gamma=LIGHT), -handicap if best.camera else handicap
     its_residual, its_roughness = denoising_residual(denoise, y, rival)
     against = its_residual - residual + ROUGHNESS * (its_roughness - roughness)
-    return rival if against + handicap < BIAS else best
+    return rival if against + handicap < 0 else best

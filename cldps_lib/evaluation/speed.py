@@ -12,7 +12,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,14 +24,13 @@ from tqdm import tqdm
 from cldps_lib.contrastive import PatchEncoder
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.diffusion import Noise, gradient, langevin, load_prior
-from cldps_lib.diffusion.plug_and_play import DataGuided, Likelihood
+from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, posterior_mean
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.kernel_fit import KernelFit
-from cldps_lib.estimation.restoration import posterior_mean
 from cldps_lib.evaluation.cases import simulate
 from cldps_lib.evaluation.metrics import psnr
 from cldps_lib.evaluation.tables import to_markdown
-from cldps_lib.images.files import OWN, Ledger, PathLike, locked, write
+from cldps_lib.images.files import OWN, Ledger, PathLike, locked, stamp, write
 from cldps_lib.images.identity import digest, library_version
 from cldps_lib.images.pictures import Picture, save_picture, to_pixels
 from cldps_lib.methods import METHODS
@@ -50,8 +49,9 @@ from cldps_lib.operators import (
 from cldps_lib.recipes import RECIPES
 from cldps_lib.restore import restore
 
-SIZES = {"256px": (256, 256), "1MP": (896, 1152), "12MP": (3000, 4000)}
+SIZES = {"256px": (256, 256), "800px": (800, 800), "1MP": (896, 1152), "12MP": (3000, 4000)}
 SUITED = {  # the others are for 256 px only
+    "800px": ("denoised", "blurfit"),
     "1MP": ("denoised", "blurfit", "cldps", "gibbsddrm", "pan"),
     "12MP": ("denoised", "blurfit", "cldps"),
 }
@@ -63,11 +63,17 @@ _LAUNCHER = """import resource, subprocess, sys
 subprocess.run([sys.executable, *sys.argv[1:]], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 _TIMED = """import sys, timeit, cldps_lib.recipes, cldps_lib.restore
-from cldps_lib.datasets.samples import training_pictures
+{imports}
 print(timeit.timeit(lambda: {call}, number=1) / {count})"""
 
 Race = tuple[str, float, float]  # what, our seconds, and the other's
-Job = tuple[str, str, list[object]]  # what, the size, and Python's arguments
+
+
+class Job(NamedTuple):
+    what: str
+    size: str
+    arguments: list[object]  # Python's
+    checkout: Path | None = None  # whose library runs, if not this one
 
 
 def seconds(job: Callable[[], object], repeats: int = 1) -> float:
@@ -100,7 +106,7 @@ def _operator_race(blur: PolarBlur, x: Tensor) -> Race:
 
 @torch.no_grad()
 def _solver_race(size: int) -> Race:
-    """Until blurfit's solver passes the best PSNR of deepinv's DiffPIR, both with the true kernel.
+    """Until plug-and-play passes the best PSNR of deepinv's DiffPIR, both with the true kernel.
 
     The pictures fade to grey, so that DiffPIR's exact FFT step, which wraps round, is right for
     them. It is tuned on the very same pictures.
@@ -126,14 +132,14 @@ def _solver_race(size: int) -> Race:
 
     def ours(case: Any, steps: int) -> Tensor:
         model = Likelihood(case.y, plan(case.operator, case.y))
-        return posterior_mean(DataGuided(prior, model, case.noise), steps)
+        return posterior_mean(prior, DataStep(model, case.noise), steps)
 
     first = max(product([20], (0.3, 1, 3, 7), (0.3, 1.0)), key=lambda one: score(peer, *one))
     trials = [first, *product((50, 100), (first[1], 3 * first[1]), first[2:])]
     goal, spent = max(score(peer, *trial) for trial in trials)
     steps = next((n for n in (2, 3, 4, 5, 6, 8, 12, 16) if score(ours, n)[0] >= goal), 24)
     reached, took = score(ours, steps)
-    return f"blurfit's solver to {reached:.2f} dB, against DiffPIR to {goal:.2f}", took, spent
+    return f"Plug-and-play to {reached:.2f} dB, against DiffPIR to {goal:.2f}", took, spent
 
 
 def races(size: int = 256) -> Iterator[Race]:
@@ -159,39 +165,59 @@ def shaken_photo(shape: tuple[int, int], path: Path) -> None:
     save_picture(Picture(to_pixels(Capture(blur, 0.01).measure(x, rng))), path, overwrite=True)
 
 
-def _measure(arguments: Sequence[object], scratch: Path) -> tuple[float, float]:
+def _measure(job: Job, scratch: Path) -> tuple[float, float]:
     """Seconds, as a script prints them or else from start to exit, and peak memory in GiB."""
     start, environment = time.perf_counter(), os.environ | {"CLDPS_OUTPUT": str(scratch)}
-    command = [sys.executable, "-c", _LAUNCHER, *map(str, arguments)]
-    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    environment |= {"PYTHONPATH": str(job.checkout)} if job.checkout else {}
+    command = [sys.executable, "-c", _LAUNCHER, *map(str, job.arguments)]
+    run = subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd=job.checkout, check=False
+    )
     spent, printed = time.perf_counter() - start, run.stdout.split()
     if run.returncode:
         raise InputError(f"A timed run failed:\n{run.stderr[-2000:]}")
     unit = 2**30 if sys.platform == "darwin" else 2**20
-    return float(printed[-2]) if arguments[0] == "-c" else spent, int(printed[-1]) / unit
+    return float(printed[-2]) if job.arguments[0] == "-c" else spent, int(printed[-1]) / unit
 
 
-def _jobs(sizes: Sequence[str], scratch: Path) -> Iterator[Job]:
+def _jobs(sizes: Sequence[str], scratch: Path, against: Path | None) -> Iterator[Job]:
+    call = "cldps_lib.restore(*sys.argv[1:3]).save(sys.argv[3])"
     for size in sizes:
         photo, out = scratch / f"{size}.jpg", scratch / "out.jpg"
         shaken_photo(SIZES[size], photo)
-        script = _TIMED.format(call="cldps_lib.restore(*sys.argv[1:3]).save(sys.argv[3])", count=1)
-        for method in SUITED.get(size, [name for name in METHODS if name != "input"]):
-            yield f"library, {method}", size, ["-c", script, photo, method, out]
-        yield "command, blurfit", size, ["-m", "cldps_lib", "restore", photo, "-o", out]
+        script = _TIMED.format(imports="", call=call, count=1)
+        methods = SUITED.get(size, [name for name in METHODS if name != "input"])
+        ways = {f"library, {method}": ["-c", script, photo, method, out] for method in methods}
+        ways["command, blurfit"] = ["-m", "cldps_lib", "restore", photo, "-o", out]
         if NOTEBOOK.exists():
             command = ["-m", "papermill", NOTEBOOK, scratch / "out.ipynb", "-r", "image", photo]
-            yield "notebook, blurfit", size, [*command, "-r", "output", out]
+            ways["notebook, blurfit"] = [*command, "-r", "output", out]
+        for what, arguments in ways.items():
+            yield Job(what, size, arguments)
+            if against and what.endswith("blurfit"):
+                yield Job(f"{what}, in the other checkout", size, arguments, against)
     if "256px" in sizes:
-        yield "command, --help", "256px", ["-m", "cldps_lib", "--help"]
+        yield Job("command, --help", "256px", ["-m", "cldps_lib", "--help"])
         data = f"sys.argv[1], training_pictures(), sys.argv[2], {TRAINING_STEPS}"
-        script = _TIMED.format(call=f"cldps_lib.recipes.train_recipe({data})", count=TRAINING_STEPS)
+        script = _TIMED.format(
+            imports="from cldps_lib.datasets.samples import training_pictures",
+            call=f"cldps_lib.recipes.train_recipe({data})",
+            count=TRAINING_STEPS,
+        )
         for recipe in sorted(RECIPES.keys() - {"voice"}):
-            yield f"training step, {recipe}", "256px", ["-c", script, recipe, scratch / "out"]
+            yield Job(f"training step, {recipe}", "256px", ["-c", script, recipe, scratch / "out"])
 
 
-def time_everything(output: PathLike, sizes: Sequence[str], ratios: bool = True) -> str:
-    """Time what `output` has no time for yet, and write `speed.md` there. Returns the Markdown."""
+def time_everything(
+    output: PathLike, sizes: Sequence[str], ratios: bool = True, against: PathLike | None = None
+) -> str:
+    """Time what `output` has no time for yet, and write `speed.md` there. Returns the Markdown.
+
+    `against` is another checkout of cldps, whose blurfit is timed right after each of this one's.
+    """
+    other = Path(against).resolve() if against else None
+    if other and not (other / "cldps_lib").is_dir():
+        raise InputError(f"{against} is not a checkout of cldps: it has no cldps_lib folder.")
     for size in sizes:
         check_choice("size", size, SIZES)
     folder, cells = Path(output), {}
@@ -206,9 +232,11 @@ def time_everything(output: PathLike, sizes: Sequence[str], ratios: bool = True)
 
     Ledger(folder).claim(folder / "speed.md")
     with locked(folder / OWN), TemporaryDirectory() as scratch:
-        for what, size, arguments in tqdm(list(_jobs(sizes, Path(scratch))), leave=False):
-            spent, peak = remembered(f"{what}, {size}", partial(_measure, arguments, Path(scratch)))
-            cells[what, size] = f"{spent:.3g} s, {peak:.1f} GiB"
+        for job in tqdm(list(_jobs(sizes, Path(scratch), other)), leave=False):
+            version = f", {digest(stamp(job.checkout / 'cldps_lib'))}" if job.checkout else ""
+            measure = partial(_measure, job, Path(scratch))
+            spent, peak = remembered(f"{job.what}, {job.size}{version}", measure)
+            cells[job.what, job.size] = f"{spent:.3g} s, {peak:.1f} GiB"
             for leftover in Path(scratch).glob("out*"):
                 leftover.unlink()
     tables = [pd.Series(cells).unstack()[list(sizes)].rename_axis("what")]

@@ -19,13 +19,8 @@ from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.noise import estimate_noise, least_noise
 from cldps_lib.estimation.outliers import inpainted, outliers
-from cldps_lib.estimation.restoration import (
-    HOPELESS,
-    SUSPECT,
-    Restoration,
-    at_full_size,
-    gently_denoised,
-)
+from cldps_lib.estimation.restoration import Restoration, at_full_size, gently_denoised
+from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.estimation.search import Search
 from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Finding, Problem, Solution
@@ -33,15 +28,18 @@ from cldps_lib.nn import downscale
 from cldps_lib.nn.settings import Factor, Natural, Settings, Steps
 from cldps_lib.operators import Convolution, Exposure, Operator, resampled
 
+BLOBS = ("gaussian", "defocus")
 POLAR_SIDE = 720  # px: a rotation or zoom is undone at about this size at most
 PATCH = 320  # px: enough to tell the noise, and whether a camera made it
 LEAST_SIDE = 24  # px: below this, no blur is estimated
 DARK = 0.4  # a picture whose peak is below this is brightened while it is worked on
 OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would not fit in memory
-ALL_STEPS = 600  # px: a larger picture gets fewer steps, down to 60%
-MODEL_ERROR = {False: 0.007, True: 0.014}  # std, by whether a camera's tone curve is in the way
+ALL_STEPS = 400  # px: a larger picture gets fewer steps, down to half
+# The model-error std, by whether a camera's tone curve is in the way. A grey picture does not tell.
+MODEL_ERROR = {False: 0.007, None: 0.01, True: 0.014}
+DEPTH = 0.012  # and what a real lens adds to a blob's, since its focus varies across the picture
 TOO_SMALL = "This picture is too small to estimate its blur, so it was left as it was."
-UNEXPLAINED = "No blur model explains this picture, so it was left as it was."
+SUSPECT = 0.08  # the share of a picture that may go unexplained without a note
 PARTLY = "The blur does not explain {:.0%} of this picture, so it was restored gently."
 
 
@@ -52,7 +50,7 @@ def _network(path: PathLike | None, network: type[N], y: Tensor) -> N:
 def _allowed(blur: str) -> tuple[str, ...]:
     """The kinds that a user's word leaves open. A word that the detector lacks leaves all."""
     if blur == "gaussian":
-        return ("gaussian", "defocus")
+        return BLOBS
     return (blur,) if blur in KINDS else KINDS
 
 
@@ -66,12 +64,13 @@ def _operator(fit: Fit, scale: float) -> Operator:
 
 @dataclass(frozen=True)
 class BlurFit(Settings):
-    steps: Steps = 8  # calls of the prior in the restoration; fewer in a large picture
-    rounds: Natural = 8  # calls of it while blur and picture are refined together
+    steps: Steps = 8  # data steps in the restoration; fewer in a large picture
+    rounds: Natural = 8  # calls of the prior while blur and picture are refined together
     caution: Factor = 1.0  # multiplies the model-error std: more is gentler
     samples: Natural = 0  # to draw from the posterior, beside its mean
     detector: PathLike | None = None  # checkpoints, in place of the shipped ones
     tracer: PathLike | None = None
+    restorer: PathLike | None = None
 
     def search(self, denoise: Denoiser, y: Tensor, blur: str = "auto") -> Search:
         networks = _network(self.detector, Detector, y), _network(self.tracer, KernelEstimator, y)
@@ -94,24 +93,24 @@ class BlurFit(Settings):
         with problem.watching(problem.prior, 10 + self.rounds) as denoise:
             search = self.search(denoise, y, problem.blur)
             found = search(seen)
-            if found and mask is not None and found.family in ("gaussian", "defocus"):
+            if found and mask is not None and found.family in BLOBS:
                 mask, seen, found = None, lit, search(lit)  # what is sharp there may be in focus
         if found is None:
             return unchanged("")
-        family, fit, scale = found
+        family, fit, scale, _ = found
         side = math.sqrt(y.shape[2] * y.shape[3])
         scale = max(side / POLAR_SIDE, 1) if family in POLAR else scale
-        small, usual = downscale(seen, scale), MODEL_ERROR[bool(fit.camera) or fit.gamma != 1]
-        error = self.caution * math.hypot(usual, fit.model_error)
+        small, usual = downscale(seen, scale), MODEL_ERROR[fit.gamma != 1 or fit.camera]
+        depth = DEPTH * (family in BLOBS and fit.camera is not False)
+        error = self.caution * math.hypot(usual, depth, fit.model_error)
         fit = replace(
             fit, noise=estimate_noise(select_patch(small, 2 * PATCH)[0]), model_error=error
         )
-        steps = math.ceil(self.steps * min(max(ALL_STEPS * scale / side, 0.6), 1))
-        restoration = Restoration(problem.prior, fit, steps, self.samples, Noise([seed]))
+        restorer = _network(self.restorer, Restorer, y)
+        steps = math.ceil(self.steps * min(max(ALL_STEPS * scale / side, 0.5), 1))
+        restoration = Restoration(restorer, problem.prior, fit, steps, self.samples, Noise([seed]))
         with problem.watching(problem.prior, restoration.calls(small)) as denoise:
             frames, failed = replace(restoration, denoise=denoise)(small)
-        if failed > HOPELESS:
-            return unchanged(UNEXPLAINED)
         frames = at_full_size(problem.prior, seen, small, frames).div_(gain)
         frames = frames if mask is None else torch.where(mask, y, frames)
         note = PARTLY.format(failed) if failed > SUSPECT else ""

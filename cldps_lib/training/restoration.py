@@ -1,0 +1,78 @@
+"""How the restorer learns: from plug-and-play's work with blurs that are more or less wrong."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cldps_lib.checkpoints import fingerprint
+from cldps_lib.datasets.mistakes import any_mistake
+from cldps_lib.datasets.photos import Photos
+from cldps_lib.diffusion.loading import Tiled
+from cldps_lib.diffusion.prior import Prior
+from cldps_lib.estimation.fit import LIGHT, Fit
+from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.restorer import FACTS, MAPS, Restorer, draft
+from cldps_lib.nn import dihedral
+from cldps_lib.training.loop import Task
+
+CROPS, POOL = 3, 64  # crops of each photo, and batches of them that are kept
+FLOOR = 2e-5  # a squared error too small to see
+
+
+def _squared_error(x: Tensor, truth: Tensor) -> Tensor:
+    """Whiter than white is as good as white."""
+    return (torch.where(truth < 1, x, x.clamp(max=1)) - truth).square().mean(1, keepdim=True)
+
+
+class Restoring(Task):
+    """At each step a new photo is drafted with the prior, and crops of it join a pool.
+
+    The loss is the log of the squared error, so that a decibel counts alike in every photo.
+    """
+
+    network: Restorer
+    crops: Tensor
+    facts: Tensor
+    count: Tensor
+
+    def __init__(
+        self, network: Restorer, prior: Prior, photos: Photos, batch: int, size: int
+    ) -> None:
+        super().__init__()
+        self.network, self.photos, self.batch = network, photos, batch
+        self.prior = Tiled(prior, rough=True)
+        self.settings = {"task": "restoring", **photos.settings, "prior": fingerprint(prior)}
+        self.settings |= {"batch": batch, "size": size}
+        self.register_buffer("crops", torch.zeros(POOL * batch, MAPS + 3, size, size).half())
+        self.register_buffer("facts", torch.zeros(POOL * batch, FACTS + 1))  # and the photo's error
+        self.register_buffer("count", torch.tensor(0))
+
+    @torch.no_grad()
+    def _add_example(self, rng: np.random.Generator) -> None:
+        size = self.crops.shape[-1]
+        scene, y, believed, light, error = any_mistake(self.photos, rng, size + 24)
+        # A method knows its blur's error only vaguely, and a user may ask for more caution.
+        doubt = 0.01 * (max(error, 0.002) / 0.008) ** 0.4 * rng.lognormal(0, 0.4)
+        doubt *= rng.uniform(1, 8) if rng.random() < 0.04 else 1
+        fit = Fit(believed, estimate_noise(y[0]), processed(y[0]), doubt, LIGHT if light else 1)
+        maps, facts, _ = draft(self.prior, y.to(self.device), fit, int(rng.choice([3, 4, 4, 5, 6])))
+        truth = F.pad(scene, [(y.shape[-1] - scene.shape[-1]) // 2] * 4).clamp(0, 1).to(maps)
+        least = torch.stack([_squared_error(x, truth).mean() for x in maps[:, :12].split(3, 1)])
+        both, facts = torch.cat([maps, truth], 1)[0], torch.cat([facts[0], least.min()[None]])
+        for top, left in rng.integers(y.shape[-1] - size + 1, size=(CROPS, 2)):
+            place = self.count % len(self.crops)
+            self.crops[place] = both[:, top : top + size, left : left + size].half()
+            self.facts[place] = facts
+            self.count += 1
+
+    def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        with torch.autocast(self.device.type, enabled=False):  # the restorer has its own
+            self._add_example(rng)
+            chosen = rng.integers(min(int(self.count), len(self.crops)), size=self.batch)
+            crops = torch.stack([dihedral(self.crops[i], rng.integers(8)) for i in chosen]).float()
+            (maps, truth), facts = crops.split(MAPS, 1), self.facts[chosen]
+            x = self.network(maps, facts[:, :-1])
+        errors, drafted = (_squared_error(z, truth) for z in (x, maps[:, 3:6]))
+        after, was = (e.mean((1, 2, 3)) + facts[:, -1] / 2 + FLOOR for e in (errors, drafted))
+        return {"picture": (after / was).log().mean()}
