@@ -18,31 +18,34 @@ from cldps_lib.nn import downscale
 ROUGHNESS = 4.0  # its weight against the residual
 
 
-def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> tuple[float, float]:
-    """The log of the detail that four steps with the prior, at half size, leave unexplained.
+def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
+    """The log of the detail that four steps with the prior leave unexplained.
 
-    The log of the result's roughness follows it: a wrong tone curve can explain y by ringing.
-    Both compare only blurs with the same power spectrum: a milder one always leaves less.
+    The log of the result's roughness is added: a wrong blur can explain y by ringing.
+    It compares only blurs with the same power spectrum: a milder one always leaves less.
     """
-    y, fit = downscale(y, 2), replace(fit, blur=halved(fit.blur))
     model = fit.likelihood(y)
     guided = data_guided(denoise, DataStep(model, 0.03))
     x = solved(guided, model.blur.scene(y), 0.08, 0.04, 4, 0.5)
     left = model.residual(x.clamp_(0, 1)).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
     residual = (left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12
     slopes = (model.blur.frame(x).diff(dim=axis).abs() + 1e-3 for axis in (2, 3))
-    return math.log(residual), math.log(sum(s.sqrt().mean().item() for s in slopes))
+    return math.log(residual) + ROUGHNESS * math.log(sum(s.sqrt().mean().item() for s in slopes))
 
 
 def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) -> Fit:
     """The best of a blur's orientations, in light or in pixel values.
 
+    Half size is enough for the tone curve, but an orientation needs the finest detail too.
     Light's log residual gets the `handicap`, unless a camera made the picture: most of those blur
     light, so then it is the other's.
     """
-    scores = [denoising_residual(denoise, y, way) for way in ways]
-    (residual, roughness), best = min(zip(scores, ways, strict=True), key=lambda pair: pair[0])
+
+    def coarse(fit: Fit) -> float:
+        return denoising_residual(denoise, downscale(y, 2), replace(fit, blur=halved(fit.blur)))
+
+    best = ways[0]
+    if len(ways) > 1:
+        best = min(ways, key=lambda way: coarse(way) + denoising_residual(denoise, y, way))
     rival, handicap = replace(best, gamma=LIGHT), -handicap if best.camera else handicap
-    its_residual, its_roughness = denoising_residual(denoise, y, rival)
-    against = its_residual - residual + ROUGHNESS * (its_roughness - roughness)
-    return rival if against + handicap < 0 else best
+    return rival if coarse(rival) + handicap < coarse(best) else best
