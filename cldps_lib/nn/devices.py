@@ -1,5 +1,6 @@
 """Where the work runs: CPU or GPU, alone or as one of torchrun's processes."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,7 @@ def join_group(device: torch.device) -> tuple[int, int]:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)  # or its threads can abort the exit
     return dist.get_rank(), dist.get_world_size()
 
 
