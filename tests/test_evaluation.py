@@ -24,6 +24,7 @@ from cldps_lib.evaluation.benchmark import (
     ENTRIES,
     benchmark_cases,
     ranking,
+    real_photos,
     run_benchmark,
     write_report,
 )
@@ -190,3 +191,11 @@ def test_real_pairs_enter_the_benchmark_and_lead_its_report(small_cases, tmp_pat
     (pairs / "sharp/a.png").unlink()
     with pytest.raises(InputError, match=r"a\.png"):
         load_pairs(pairs)
+
+
+def test_a_set_of_real_photos_is_one_row_whatever_their_sizes():
+    labels = {"dataset": "set", "protocol": "real", "family": "unknown", "method": "blurfit"}
+    labels |= {"settings": "same", "noise": 0.01, "seed": 0}
+    rows = {"picture": ["a", "b"], "truth": ["a", "b"], "size": ["8x8", "9x9"]}
+    table = pd.DataFrame(rows | labels | {"registered_psnr": [20, 22], "registered_gain": [-1, 3]})
+    assert real_photos(table).to_numpy().tolist() == [[2, "21.00 ± 1.00", "1.00 ± 2.00", -1]]

@@ -33,7 +33,7 @@ def test_the_weights_fit_their_budget():
 
 
 def test_the_docs_tables_come_from_the_committed_results():
-    tables = report(read_table(ROOT / "data/results/benchmark.csv").drop(columns="settings"))
+    tables = report(read_table(ROOT / "data/results/benchmark.csv"))
     assert tables in (ROOT / "docs/benchmark.md").read_text(encoding="utf-8")
 
 

@@ -128,8 +128,9 @@ def _place(method: str) -> int:
 def real_photos(table: pd.DataFrame) -> pd.DataFrame:
     """Registered PSNR on each set of real photos, for the methods that ran on all of it."""
     rows = _whole_sets(table[table["protocol"] == "real"]).sort_values("dataset", kind="stable")
-    summary = summarise(rows, ["registered_psnr", "registered_gain"], ["dataset", "method"])
-    worst = rows.groupby(["dataset", "method"])["registered_gain"].min().round(2)
+    rows, by = comparable(rows.assign(size="any"), ["dataset"])[0], ["dataset", "method"]
+    summary = summarise(rows, ["registered_psnr", "registered_gain"], by)
+    worst = rows.groupby(by)["registered_gain"].min().round(2)
     return summary.assign(worst_gain=worst)
 
 
