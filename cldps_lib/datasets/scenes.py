@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.nn import dihedral, recolour, resize
+from cldps_lib.operators.protocols import Range
 
-Range = tuple[float, float]
 TOE = 0.05  # of a tone curve, which keeps a slope in the blacks
 LETTERS = list(3 * string.ascii_lowercase + string.ascii_uppercase + string.digits + 20 * " ")
 

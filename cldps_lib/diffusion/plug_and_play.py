@@ -98,6 +98,11 @@ class DataStep:
     calls: int = 0
     unexplained: Tensor | None = None
 
+    @property
+    def last_sigma(self) -> float:
+        """The noise level at which a run of these steps should end."""
+        return max(min(1.25 * self.std, 0.04), 0.015)
+
     def __call__(self, x: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         model, blur, noise = self.likelihood, self.likelihood.blur, self.noise
         ridge = (1 if noise else PRIOR_WEIGHT) * (self.std / sigma) ** 2
@@ -146,5 +151,5 @@ def solved(
 
 def posterior_mean(denoise: Denoiser, step: DataStep, steps: int) -> Tensor:
     """A scene by steps without noise, which is a quick stand-in for the posterior's mean."""
-    model, last = step.likelihood, max(min(1.25 * step.std, 0.04), 0.015)
+    model, last = step.likelihood, step.last_sigma
     return solved(data_guided(denoise, step), model.blur.scene(model.y), 0.1, last, steps, 0.75)

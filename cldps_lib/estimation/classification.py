@@ -11,6 +11,7 @@ from cldps_lib.estimation.classifier import CENTRES, KINDS, SIDE, Detector
 from cldps_lib.operators.polar import Point
 
 POLAR = ("rotation", "zoom")
+BLOBS = ("gaussian", "defocus")  # one family, to a detector
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Classification:
     def family(self) -> str:
         """Gaussian and defocus stand together against the others, and "none" wins a close call."""
         chances = dict(self.chances, none=2 * self.chances["none"])
-        blob, other = sorted(("gaussian", "defocus"), key=chances.__getitem__, reverse=True)
+        blob, other = sorted(BLOBS, key=chances.__getitem__, reverse=True)
         chances[blob] += chances.pop(other)
         return max(chances, key=chances.__getitem__)
 

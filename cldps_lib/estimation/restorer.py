@@ -89,7 +89,7 @@ def _kind(blur: Operator) -> float:
 def draft(denoise: Denoiser, y: Tensor, fit: Fit, steps: int) -> Draft:
     """Take so many data steps, from bold to gentle, with the prior between them."""
     data = DataStep(fit.likelihood(y), fit.tolerance)
-    blur, last = data.likelihood.blur, max(min(1.25 * fit.tolerance, 0.04), 0.015)
+    blur, last = data.likelihood.blur, data.last_sigma
     scenes, low = [blur.scene(y)], last * (0.1 / last) ** (1 / max(steps - 1, 1))
     scenes += iterates(data_guided(denoise, data), scenes[0], 0.1, low, steps - 1, MOMENTUM)
     stepped, left = data(scenes[-1], last)

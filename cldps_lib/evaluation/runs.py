@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from cldps_lib.diffusion import SAMPLERS, Denoiser, PriorLike, load_prior
 from cldps_lib.errors import InputError, check_choice
+from cldps_lib.estimation.classification import BLOBS
 from cldps_lib.evaluation.cases import Case
 from cldps_lib.evaluation.metrics import (
     GAINS,
@@ -39,7 +40,6 @@ from cldps_lib.nn import gathered, join_group, pick_device
 from cldps_lib.operators import Operator
 
 Row = dict[str, Any]
-BLOBS = {"gaussian", "defocus"}  # one family, to a detector
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _run(
                 row[gain] = row[name] - METRICS[name](case.y, case.x)
         if finding and case.operator is not None:
             families = {finding.family, case.family}
-            row["recognised"] = int(len(families) == 1 or families == BLOBS)
+            row["recognised"] = int(len(families) == 1 or families == set(BLOBS))
         save_picture(Picture(to_pixels(x)), folder / "pictures" / f"{job.key}.png", overwrite=True)
         row |= job.settings | {"truth": digest(case.x), "key": job.key}
         write(folder / "rows" / f"{job.key}.json", json.dumps(row).encode())

@@ -13,7 +13,7 @@ from torch import Tensor
 from cldps_lib.checkpoints import SHIPPED, N, cached
 from cldps_lib.diffusion import Denoiser, Noise
 from cldps_lib.diffusion.loading import in_low_precision
-from cldps_lib.estimation.classification import POLAR, select_patch
+from cldps_lib.estimation.classification import BLOBS, POLAR, select_patch
 from cldps_lib.estimation.classifier import KINDS, Detector
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
@@ -28,7 +28,6 @@ from cldps_lib.nn import downscale
 from cldps_lib.nn.settings import Factor, Natural, Settings, Steps
 from cldps_lib.operators import Convolution, Exposure, Operator, resampled
 
-BLOBS = ("gaussian", "defocus")
 POLAR_SIDE = 720  # px: a rotation or zoom is undone at about this size at most
 PATCH = 320  # px: enough to tell the noise, and whether a camera made it
 LEAST_SIDE = 24  # px: below this, no blur is estimated
