@@ -2,7 +2,9 @@
 
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.camera import Capture, Exposure
+from cldps_lib.operators.camera_path import CameraPath, shaky_path
 from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.field import Field, streaks_and_discs
 from cldps_lib.operators.fourier import (
     Canvas,
     convolve,

@@ -67,17 +67,22 @@ def path_kernel(rng: np.random.Generator, intensity: float = 0.5, size: int = 61
     return normalised(torch.from_numpy(kernel))
 
 
+def sway(rng: np.random.Generator, axes: int, straight: bool = False) -> np.ndarray:
+    """A hand's smooth path (axes, 600) about 0. It spans 1 along its longest axis."""
+    impulses = rng.normal(size=(axes, 1200))
+    push = gaussian_filter1d(impulses, 600 * 10 ** rng.uniform(-1.4, -0.6))[:, 300:900]
+    velocity = push / push.std() + rng.normal(size=(axes, 1)) * rng.uniform(0, 1.5)
+    if straight:
+        velocity = rng.normal(size=(axes, 1)) * np.exp(rng.uniform(0, 0.7) * push[:1] / push.std())
+    path = velocity.cumsum(1)
+    return (path - path.mean(1, keepdims=True)) / np.ptp(path, axis=1).max()
+
+
 def shake_kernel(
     rng: np.random.Generator, extent: float, size: int = 61, straight: bool = False
 ) -> Tensor:
     """A hand's shake: a smooth path `extent` px across, brighter where it lingers."""
-    impulses = rng.normal(size=(2, 1200))
-    sway = gaussian_filter1d(impulses, 600 * 10 ** rng.uniform(-1.4, -0.6))[:, 300:900]
-    velocity = sway / sway.std() + rng.normal(size=(2, 1)) * rng.uniform(0, 1.5)
-    if straight:
-        velocity = rng.normal(size=(2, 1)) * np.exp(rng.uniform(0, 0.7) * sway[:1] / sway.std())
-    path = velocity.cumsum(1)
-    path = (path - path.mean(1, keepdims=True)) * extent / np.ptp(path, axis=1).max()
+    path = extent * sway(rng, 2, straight)
     path *= min(1, (size // 2 - 2) / np.abs(path).max())
     rows, columns = (1 - np.abs(path[..., None] + size // 2 - np.arange(size))).clip(min=0)
     return normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, rng.uniform(0.3, 1.3))))

@@ -14,7 +14,9 @@ from torch import Tensor
 from cldps_lib.errors import InputError
 from cldps_lib.nn import pad_reflect, power, reflect
 from cldps_lib.operators.base import Operator
+from cldps_lib.operators.camera_path import CameraPath
 from cldps_lib.operators.convolution import Convolution
+from cldps_lib.operators.field import Field
 from cldps_lib.operators.fourier import convolve, fft_size
 from cldps_lib.operators.polar import Shape, farthest, from_circles, to_circles
 from cldps_lib.operators.polar_blurs import PolarBlur, Rotation
@@ -84,6 +86,30 @@ class PlannedConvolution(Planned):
         return convolve(y, 1 / (self.otf_power + ridge), self.size)[..., : y.shape[2], : y.shape[3]]
 
 
+class _PlannedField(Planned):
+    preconditioned, iterations = True, 2
+
+    def __init__(self, field: Field, shape: Shape, margin: int, like: Tensor) -> None:
+        self.shape, self.margin = shape, margin
+        self.cells, self.otf = field.spectra(shape, like)
+        self.conjugate, self.otf_power = self.otf.conj().resolve_conj(), power(self.otf)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        cells = self.cells
+        blurred = convolve(cells.cut(x, self.margin), self.otf, cells.size)
+        return cells.join(blurred.mul_(cells.weights))
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        cells = self.cells
+        spread = convolve(cells.cut(y) * cells.weights, self.conjugate, cells.size)
+        return cells.scatter(spread, self.margin)
+
+    def precondition(self, y: Tensor, ridge: float) -> Tensor:
+        cells, taper = self.cells, self.cells.weights.sqrt()
+        sharpened = convolve(cells.cut(y) * taper, 1 / (self.otf_power + ridge), cells.size)
+        return cells.join(sharpened.mul_(taper))
+
+
 class _PlannedPolar(Planned):
     """To circles about the centre, along or across them, and back: at any number of views."""
 
@@ -150,10 +176,16 @@ class _Zoom(_PlannedPolar):
         return (self.matrix.T if transposed else self.matrix) @ circles
 
 
+def _as_field(blur: Field | CameraPath, shape: Shape) -> Field:
+    return blur if isinstance(blur, Field) else blur.field(shape)
+
+
 def overhang(blur: Operator, like: Tensor) -> int:
     """The margin that holds most of what a blur brings into frames like this from outside."""
     if isinstance(blur, Convolution):
         return _radius(blur.kernel)
+    if isinstance(blur, Field | CameraPath):
+        return _as_field(blur, (like.shape[-2], like.shape[-1])).reach
     assert isinstance(blur, PolarBlur)
     shape, positions = (like.shape[-2], like.shape[-1]), blur.positions()
     outwards = positions.abs().max() if isinstance(blur, Rotation) else positions.max().expm1()
@@ -166,6 +198,8 @@ def plan(blur: Operator, like: Tensor, margin: int = 0) -> Planned:
     shape = (like.shape[-2], like.shape[-1])
     if isinstance(blur, Convolution):
         return PlannedConvolution(blur.kernel.to(like).view(blur.kernel.shape[-2:]), shape, margin)
+    if isinstance(blur, Field | CameraPath):
+        return _PlannedField(_as_field(blur, shape), shape, margin, like)
     if isinstance(blur, PolarBlur):
         return (_Rotation if isinstance(blur, Rotation) else _Zoom)(blur, shape, margin, like)
-    raise InputError(f"Only a convolution, rotation or zoom can be planned, not {blur}.")
+    raise InputError(f"Only a convolution, field, rotation or zoom can be planned, not {blur}.")

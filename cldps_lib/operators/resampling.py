@@ -1,5 +1,6 @@
 """Moving and rescaling kernels."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -37,6 +38,35 @@ def cubic(distance: Tensor, a: float = -0.5) -> Tensor:
     """Keys' interpolation weights. A lower `a` sharpens."""
     d = distance.abs().clamp(max=2)
     return torch.where(d < 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
+
+
+def tangents(places: Tensor) -> Tensor:
+    """How far places (…, 2), in px from the middle, move for each radian of roll."""
+    return places.flip(-1) * places.new_tensor([-1, 1])
+
+
+class Splat:
+    """Draws weighted points (kernels, points, 2) as n×n kernels, and is linear in the weights."""
+
+    def __init__(self, points: Tensor, n: int | None = None) -> None:
+        n = n or 2 * math.ceil(points.abs().max()) + 3
+        taps = points.floor()[..., None] + torch.arange(-1, 3).to(points)
+        down, across = cubic(taps - points[..., None]).unbind(2)
+        rows, columns = (taps.long() + n // 2).clamp(0, n - 1).unbind(2)
+        self.n, self.shares = n, (down[..., None] * across[..., None, :]).flatten(2)
+        self.taps = (n * rows[..., None] + columns[..., None, :]).flatten(1)
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        kernels = weights.new_zeros(len(self.taps), self.n**2)
+        kernels.scatter_add_(1, self.taps, (self.shares * weights[:, None]).flatten(1))
+        return kernels.unflatten(1, (self.n, self.n))
+
+    def adjoint(self, kernels: Tensor) -> Tensor:
+        return (
+            (kernels.flatten(1).gather(1, self.taps).view_as(self.shares) * self.shares)
+            .sum(0)
+            .sum(1)
+        )
 
 
 def resampled(
