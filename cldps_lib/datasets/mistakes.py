@@ -16,6 +16,7 @@ from cldps_lib.datasets.scenes import (
     any_scene,
     as_light,
     as_seen,
+    developed,
     log_uniform,
     smooth_noise,
 )
@@ -37,8 +38,8 @@ from cldps_lib.operators import (
     resampled,
     shake_kernel,
 )
-from cldps_lib.operators.camera import jpeg
-from cldps_lib.operators.resampling import trimmed
+from cldps_lib.operators.kernels import sway
+from cldps_lib.operators.resampling import Splat, trimmed
 
 TAPS = 101  # room for the longest shake
 SHRINK = (0.8, 2.0)
@@ -89,7 +90,16 @@ def distorted(kernel: Tensor, severity: float, rng: np.random.Generator) -> Tens
 
 def _kernels(rng: np.random.Generator, severity: float) -> tuple[Tensor, Tensor, bool]:
     """A true kernel, the believed one, and whether they are alike."""
-    if rng.random() < 0.67:
+    kind = rng.random()
+    if kind < 0.1:  # merged frames, or a flickering lamp, leave separate views along a path
+        path = log_uniform(rng, 8, 45) * torch.from_numpy(sway(rng, 2, rng.random() < 0.6).T)
+        views = path[np.linspace(0, len(path) - 1, rng.integers(6, 14)).astype(int)]
+        true, whole = (
+            trimmed(Splat(z[None].float())(torch.ones(len(z)))[0].clamp(min=0) / len(z))
+            for z in (views, path)
+        )
+        believed = distorted(_smoothed(F.pad(whole, [2] * 4), rng.uniform(0.4, 1.2)), severity, rng)
+    elif kind < 0.7:
         true = _shake(rng)
         believed = distorted(true, severity, rng)
     else:
@@ -130,17 +140,6 @@ def _registered(scene: Tensor, true: Tensor, believed: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.fft.rfft2(scene) * phases, scene.shape[2:])
 
 
-def _developed(y: Tensor, rng: np.random.Generator) -> Tensor:
-    """With noise, which a camera may have smoothed, and in 8 bits or as a JPEG."""
-    std = 0.02 if rng.random() < 0.15 else log_uniform(rng, 0.0015, 0.03)
-    knots = round(y.shape[-1] * (rng.uniform(0.5, 0.9) if rng.random() < 0.2 else 1))
-    grey = rng.random() < 0.12
-    y = y.mean(1, keepdim=True) if grey else y
-    y = (y + std * smooth_noise(rng, y.shape[1], y.shape[-1], knots)).clamp(0, 1)
-    y = y.expand(1, 3, -1, -1)
-    return jpeg(y, int(rng.integers(72, 99))) if rng.random() < 0.4 else (255 * y).round() / 255
-
-
 def any_mistake(photos: Photos, rng: np.random.Generator, least: int) -> Mistake:
     """A photo of at least so many px a side. In some, a subject has a blur of its own."""
     severity, polar = log_uniform(rng, 0.03, 0.8), rng.random() < 0.13
@@ -165,7 +164,7 @@ def any_mistake(photos: Photos, rng: np.random.Generator, least: int) -> Mistake
         cover = layer(shape[None])
         light = light * (1 - cover) + layer(shape * as_light(subject, gamma))
         scene = scene.lerp(subject, shape)
-    y = _developed(clean := as_seen(light, gamma), rng)
+    y = developed(clean := as_seen(light, gamma), rng)
     if not polar and alike:
         scene = _registered(scene, kernel, guess)
     implied = as_seen(plan(believed, like, margin)(as_light(scene, gamma)), gamma)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.nn import dihedral, recolour, resize
+from cldps_lib.operators import Convolution, disc_kernel
+from cldps_lib.operators.camera import jpeg
 from cldps_lib.operators.protocols import Range
 
 TOE = 0.05  # of a tone curve, which keeps a slope in the blacks
@@ -62,16 +64,38 @@ def _printed(x: Tensor, rng: np.random.Generator) -> Tensor:
     return x.lerp(page, (30 * smooth_noise(rng, 1, size, 3)).clamp(0, 1))
 
 
+def _lamps(rng: np.random.Generator, size: int) -> Tensor:
+    """Points of light, alone or in rows, some of them far whiter than white."""
+    groups, each = round(log_uniform(rng, 1, 25)), int(rng.choice([1, 1, 3, 8]))
+    spacing = rng.normal(0, log_uniform(rng, 3, 15), (2, groups, 1)) * np.arange(each)
+    places = (rng.uniform(0, size, (2, groups, 1)) + spacing).reshape(2, -1, 1)
+    radii = rng.lognormal(rng.uniform(-0.3, 0.8), 0.5, groups).repeat(each)[:, None]
+    rows, columns = np.exp(-(((np.arange(size) - places) / radii) ** 2).clip(max=30))
+    power = log_uniform(rng, 1.5, 14) * rng.lognormal(0, 0.5, groups * each)
+    tints = rng.uniform(0.3, 1, (3, groups)).repeat(each, 1) * power
+    return torch.from_numpy((tints[:, None] * rows.T) @ columns).float()
+
+
 def _at_night(x: Tensor, rng: np.random.Generator) -> Tensor:
-    """Darkened, with lamps that are whiter than white."""
-    size, count = x.shape[-1], round(log_uniform(rng, 2, 40))
-    places = torch.from_numpy(rng.uniform(0, size, (2, count, 1))).float()
-    radii = torch.from_numpy(rng.lognormal(0.3, 0.6, (count, 1))).float()
-    rows, columns = (-(((torch.arange(size) - places) / radii) ** 2)).exp()
-    tints = torch.from_numpy(rng.uniform(0.4, 1, (3, count)) * rng.uniform(0.5, 5, count)).float()
-    lamps = torch.einsum("cn,nh,nw->chw", tints, rows, columns)
-    dark = F.relu(x ** rng.uniform(1.2, 2.8) - rng.uniform(-0.02, 0.05))
-    return dark * log_uniform(rng, 0.4, 3) + lamps
+    """Darkened, with lamps, glints and lit signs."""
+    size, dark = x.shape[-1], F.relu(x ** rng.uniform(1.2, 3.5) - rng.uniform(-0.02, 0.05))
+    night = dark * log_uniform(rng, 0.25, 3)
+    if rng.random() < 0.5:  # its own brightest details shine
+        level = dark[:, ::4, ::4].quantile(1 - log_uniform(rng, 0.003, 0.1))
+        night += F.relu(dark - level) / (dark.max() - level + 0.03) * log_uniform(rng, 1, 10)
+    if rng.random() < 0.25:
+        sign = (30 * (smooth_noise(rng, 1, size, 4) - 0.8)).clamp(0, 1) * _lines(rng, size)
+        night += sign * _colour(rng, 0.4, 1) * log_uniform(rng, 1, 6)
+    return night + _lamps(rng, size) if rng.random() < 0.75 else night
+
+
+def with_soft_background(x: Tensor, rng: np.random.Generator) -> Tensor:
+    """A scene (1, C, size, size) whose middle alone is in focus, as in a portrait."""
+    size = x.shape[-1]
+    rows, columns = torch.linspace(-1, 1, size) - torch.from_numpy(rng.normal(0, 0.15, (2, 1)))
+    far = torch.hypot(rows[:, None], columns).float() + 0.12 * smooth_noise(rng, 1, size, 5)
+    soft = ((far - rng.uniform(0.35, 0.85)) * log_uniform(rng, 2, 50)).clamp(0, 1)
+    return x.lerp(Convolution(disc_kernel(log_uniform(rng, 1, 9), 21))(x), soft)
 
 
 def as_light(x: Tensor, gamma: float) -> Tensor:
@@ -81,6 +105,17 @@ def as_light(x: Tensor, gamma: float) -> Tensor:
 def as_seen(light: Tensor, gamma: float) -> Tensor:
     """The inverse of `as_light`, for a sensor that clips at white."""
     return (light.clamp(min=1e-6) ** (1 / gamma) - TOE).clamp(max=1)
+
+
+def developed(y: Tensor, rng: np.random.Generator) -> Tensor:
+    """With noise, which a camera may have smoothed, and in 8 bits or as a JPEG."""
+    std = 0.02 if rng.random() < 0.15 else log_uniform(rng, 0.0015, 0.03)
+    knots = round(y.shape[-1] * (rng.uniform(0.5, 0.9) if rng.random() < 0.2 else 1))
+    grey = rng.random() < 0.12
+    y = y.mean(1, keepdim=True) if grey else y
+    y = (y + std * smooth_noise(rng, y.shape[1], y.shape[-1], knots)).clamp(0, 1)
+    y = y.expand(1, 3, -1, -1)
+    return jpeg(y, int(rng.integers(72, 99))) if rng.random() < 0.4 else (255 * y).round() / 255
 
 
 def any_gamma(rng: np.random.Generator) -> float:
@@ -94,8 +129,8 @@ def any_scene(photos: Photos, size: int, rng: np.random.Generator, shrink: Range
     x = recolour(x.contiguous(), rng) if rng.random() < 0.5 else x
     if kind < 0.11:
         x = _printed(x, rng)
-    elif kind < 0.27:
+    elif kind < 0.33:
         x = _at_night(x, rng)
-    elif kind < 0.47:
+    elif kind < 0.5:
         x = x * rng.uniform(1, 1.25) + rng.uniform(0, 6) * F.relu(x - 0.92)
     return x[None]

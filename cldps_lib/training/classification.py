@@ -10,27 +10,35 @@ from torch import Tensor
 
 from cldps_lib.datasets.corpus import window
 from cldps_lib.datasets.photos import Photos
+from cldps_lib.datasets.scenes import any_gamma, any_scene, as_light, as_seen, with_soft_background
 from cldps_lib.estimation.classifier import CELL, CENTRES, KINDS, SIDE, Detector, cell_places
-from cldps_lib.nn import dihedral, recolour
+from cldps_lib.nn import dihedral
 from cldps_lib.operators import PROTOCOLS, Convolution, Exposure, Rotation, Zoom, shake_kernel
 from cldps_lib.training.loop import Task
 
-SHARES = (0.10, 0.11, 0.09, 0.26, 0.21, 0.23)  # of KINDS
+SHARES = (0.17, 0.09, 0.09, 0.27, 0.18, 0.20)  # of KINDS
 CAMERA = replace(PROTOCOLS["camera"], radius=(1.5, 12), angle=(1, 12), factor=(1.03, 1.4))
+WIDE = replace(PROTOCOLS["wide"], factor=(1.05, 3))  # a slighter zoom would pass for no blur
 
 
 def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, int, Tensor]:
     """A grey picture, its kind, and its centre and spread, or its kernel's covariance (2, 2)."""
-    kind, camera = rng.choice(len(KINDS), p=SHARES), rng.random() < 0.45
-    margin = 32 * (rng.random() < 0.35)  # a real frame has no mirror at its edge
+    kind, camera = rng.choice(len(KINDS), p=SHARES), rng.random() < 0.6
+    margin = 32 * (rng.random() < (0.9 if camera else 0.25))  # no real frame has a mirrored edge
     size = SIDE + 2 * margin
-    x = photos.crop(size, rng, (0.7, 2.0))[None]
-    x = (recolour(x, rng) if rng.random() < 0.5 else x).mean(1, keepdim=True)
-    capture = (CAMERA if camera else PROTOCOLS["wide"]).draw(KINDS[kind], rng, size // 2)
+    x = (
+        any_scene(photos, size, rng, (0.7, 2.0))
+        if camera
+        else photos.crop(size, rng, (0.7, 2.0))[None]
+    )
+    x = x.mean(1, keepdim=True)
+    x = with_soft_background(x, rng) if rng.random() < (0.12 if kind else 0.5) else x
+    capture = (CAMERA if camera else WIDE).draw(KINDS[kind], rng, size // 2)
     blur = capture.operator.blur if isinstance(capture.operator, Exposure) else capture.operator
-    if KINDS[kind] == "motion" and rng.random() < 0.25:
+    if KINDS[kind] == "motion" and rng.random() < 0.45:
         blur = Convolution(shake_kernel(rng, 10 ** rng.uniform(0.6, 1.7)))
-    y = (Exposure(blur, rng.uniform(1, 3)) if camera else blur)(x)
+    gamma = any_gamma(rng) if camera else 1
+    y = as_seen(blur(as_light(x, gamma)), gamma)
     y = y[..., margin : margin + SIDE, margin : margin + SIDE].expand(1, 3, -1, -1)
     noise = rng.choice([capture.noise, 0.02, 10 ** rng.uniform(-3, -2)], p=[0.5, 0.3, 0.2])
     capture = replace(capture, operator=Convolution(torch.ones(1, 1)), noise=noise)

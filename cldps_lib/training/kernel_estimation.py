@@ -46,11 +46,11 @@ def any_kernel(rng: np.random.Generator) -> Tensor:
 def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, Tensor, float]:
     """A grey pair (2, SIDE, SIDE), its kernel, and its noise level."""
     margin, gamma = (TAPS // 2 + 1) * (rng.random() < 0.8), any_gamma(rng)  # or it is mirrored
-    x = any_scene(photos, 2 * (SIDE + margin), rng, (0.9, 2.2)).mean(1, keepdim=True)
+    x = any_scene(photos, 2 * (SIDE + margin), rng, (0.9, 2.2))
     kernel = any_kernel(rng)
     y = as_seen(Convolution(kernel)(as_light(x, gamma)), gamma)
     frame = (..., slice(margin, margin + 2 * SIDE), slice(margin, margin + 2 * SIDE))
-    x, y = downscale(x[frame], 2).clamp(max=1.5), downscale(y[frame], 2).expand(1, 3, SIDE, SIDE)
+    x, y = downscale(x[frame].clamp(max=1.5).mean(1, keepdim=True), 2), downscale(y[frame], 2)
     noise = 0.01 if rng.random() < 0.2 else 10 ** rng.uniform(-3, -1.6)
     quality = int(rng.integers(75, 99)) if rng.random() < 0.25 else None
     y = Capture(Convolution(torch.ones(1, 1)), noise, quality).measure(y, rng).mean(1, keepdim=True)
