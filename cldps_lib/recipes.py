@@ -17,6 +17,7 @@ from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import KernelPrior, Prior
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.classifier import Detector
+from cldps_lib.estimation.field_estimator import FieldEstimator
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.images.files import PathLike, file_sha
@@ -26,6 +27,7 @@ from cldps_lib.training import Task, TrainingConfig, train
 from cldps_lib.training.classification import BlurClassification
 from cldps_lib.training.contrast import DENSE_LOSSES, Contrast, Losses, Regression
 from cldps_lib.training.denoising import Denoising, KernelDenoising
+from cldps_lib.training.field_estimation import FieldEstimation
 from cldps_lib.training.kernel_estimation import KernelEstimation
 from cldps_lib.training.loop import Optimiser
 from cldps_lib.training.restoration import Restoring
@@ -143,18 +145,29 @@ def tracer(
     )
 
 
+def field(
+    photos: Photos, config: TrainingConfig, start: Start = None, batch: Count = 16, reuse: Count = 6
+) -> Setup:
+    """blurfit's field estimator, new or from the checkpoint `start`."""
+    task = FieldEstimation(_begin(FieldEstimator, start), photos, batch, reuse)
+    return task, replace(config, lr=6e-4, weight_decay=0.5)
+
+
 def restorer(
     photos: Photos,
     config: TrainingConfig,
     start: Start = None,
     prior: PathLike = SHIPPED / "prior.safetensors",
+    field: PathLike = SHIPPED / "field.safetensors",
     batch: Count = 8,
     size: Side = 96,
 ) -> Setup:
     """blurfit's restorer, from the checkpoint `start` or else from the prior that it works with."""
     denoiser = checkpoints.load(prior, Prior)
     network = _begin(Restorer, start) if start else Restorer.from_prior(denoiser)
-    task = Restoring(network, denoiser, photos, batch, size)
+    task = Restoring(
+        network, denoiser, checkpoints.load(field, FieldEstimator), photos, batch, size
+    )
     return task, replace(config, lr=4e-4, weight_decay=0.1, warmup=100)
 
 
@@ -169,7 +182,7 @@ def voice(voices: Source, config: TrainingConfig, start: Start = None, batch: Co
 
 RECIPES: dict[str, Callable[..., Setup]] = {
     recipe.__name__: recipe
-    for recipe in (prior, tower, encoder, paper, kernels, detector, tracer, restorer, voice)
+    for recipe in (prior, tower, encoder, paper, kernels, detector, tracer, field, restorer, voice)
 }
 
 

@@ -102,7 +102,7 @@ def test_it_restores_each_family_told_nothing(family, least, sharp):
     assert (result.family, result.note) == (family, "")
     assert result.noise == pytest.approx(0.02, rel=0.15)
     assert gain(result, case.y, sharp, aligned_psnr) > least
-    assert psnr(result.operator(sharp), case.operator(sharp)) > 30
+    assert aligned_psnr(result.operator(sharp), case.operator(sharp)) > 33
     assert result.draw_blur().max() == pytest.approx(1)
 
 

@@ -35,7 +35,7 @@ def measured(blur, x):
 
 def test_a_new_restorer_gives_its_priors_estimate(sharp):
     prior = load(SHIPPED / "prior.safetensors", Prior)
-    maps, facts, _ = draft(prior, measured(SHAKE, sharp), Fit(SHAKE, 0.005, None, 0.01), 2)
+    maps, facts, *_ = draft(prior, measured(SHAKE, sharp), Fit(SHAKE, 0.005, None, 0.01), 2)
     ours = Restorer.from_prior(prior)(maps, facts)
     assert psnr(ours + 1e-5, prior(maps[:, :3], facts[0, 0])) > 55
 
@@ -43,7 +43,7 @@ def test_a_new_restorer_gives_its_priors_estimate(sharp):
 def test_a_wrong_kernel_gives_a_gentle_result_and_a_right_one_a_sharp_one(sharp, restorer):
     y, gains = measured(SHAKE, sharp), []
     for blur in (SHAKE, Convolution(line_kernel(21, 100, 25).float())):
-        maps, facts, _ = draft(load_prior(), y, Fit(blur, 0.005, None, 0.014), 4)
+        maps, facts, *_ = draft(load_prior(), y, Fit(blur, 0.005, None, 0.014), 4)
         x = restorer(maps, facts)
         gains.append([psnr(z, sharp) - psnr(y, sharp) for z in (maps[:, 3:6], x)])
     (_, right), (drafted, wrong) = gains

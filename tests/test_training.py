@@ -27,6 +27,7 @@ TINY = {
     "kernels": {"batch": 2},
     "detector": {"batch": 2},
     "tracer": {"batch": 2},
+    "field": {"batch": 2},
     "restorer": {"batch": 2, "size": 16},
 }
 

@@ -18,7 +18,9 @@ from cldps_lib.recipes import train_recipe
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
-RECIPES = {name: TINY[name] for name in TINY if name != "restorer"} | {"voice": {"batch": 1}}
+RECIPES = {name: TINY[name] for name in TINY if name not in ("field", "restorer")} | {
+    "voice": {"batch": 1}
+}
 WRITE = """
 import shutil, sys
 from cldps_lib.evaluation import simulate, sweep

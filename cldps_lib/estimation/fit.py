@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, data_guided, iterates
-from cldps_lib.operators import Convolution, Operator, overhang, plan, pruned, resampled
+from cldps_lib.operators import CameraPath, Convolution, Operator, overhang, plan, pruned, resampled
 
 LIGHT = 2.2  # the γ of a blur that acted on light
 VIEWS = 129  # of a continuous exposure
@@ -41,6 +41,8 @@ class Fit:
 
 def halved(blur: Operator) -> Any:
     """The same blur, for the picture at half size."""
+    if isinstance(blur, CameraPath):
+        return blur.scaled(0.5)
     if not isinstance(blur, Convolution):
         return blur
     return Convolution(pruned(resampled(blur.kernel, 0.5, len(blur.kernel) // 2 + 2 | 1)))

@@ -1,9 +1,39 @@
 """How well a kernel explains y, given the sharp picture: a quadratic, held as correlations."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from cldps_lib.operators import convolve, fft_size, to_otf, to_psf
+
+
+def largest_eigenvalue(hessian: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+    """By power iteration: one for a vector, or one (B, 1, 1) for each of B kernels."""
+    axes, generator = (-2, -1)[-like.ndim :], torch.Generator().manual_seed(0)
+    k = torch.rand(like.shape[-2:], generator=generator).to(like)
+    for _ in range(8):
+        k = hessian(k.expand_as(like))
+        size = torch.linalg.vector_norm(k, dim=axes, keepdim=True).clamp(min=1e-12)
+        k = k / size
+    return size
+
+
+def fista(
+    hessian: Callable[[Tensor], Tensor],
+    target: Tensor,
+    k: Tensor,
+    ridge: float,
+    sparsity: float | Tensor,
+    steps: int,
+) -> Tensor:
+    """Minimise ½·kᵀ(H + ridge)k − kᵀtarget + sparsity·‖k‖₁ over k ≥ 0, from a start."""
+    rate, ahead = 1 / (1.2 * largest_eigenvalue(hessian, target) + ridge), k
+    for i in range(steps):
+        previous = k
+        k = (ahead - rate * (hessian(ahead) - target + ridge * ahead + sparsity)).clamp(min=0)
+        ahead = k + i / (i + 3) * (k - previous)
+    return k
 
 
 class KernelFit:
@@ -27,20 +57,9 @@ class KernelFit:
     def gradient(self, k: Tensor) -> Tensor:
         return self.hessian(k) - self.target
 
-    def largest_curvature(self, iterations: int = 8) -> Tensor:
-        """The Hessian's largest eigenvalue (B, 1, 1), by power iteration."""
-        k = torch.rand(self.n, self.n, generator=torch.Generator().manual_seed(0)).to(self.target)
-        for _ in range(iterations):
-            k = self.hessian(k.expand_as(self.target))
-            size = k.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-            k = k / size
-        return size
+    def largest_curvature(self) -> Tensor:
+        return largest_eigenvalue(self.hessian, self.target)
 
     def solve(self, k: Tensor, ridge: float, sparsity: float | Tensor, steps: int) -> Tensor:
-        """Minimise U + ½·ridge·‖k‖² + sparsity·‖k‖₁ over k ≥ 0 from a start, by FISTA."""
-        rate, ahead = 1 / (1.2 * self.largest_curvature() + ridge), k
-        for i in range(steps):
-            previous = k
-            k = (ahead - rate * (self.gradient(ahead) + ridge * ahead + sparsity)).clamp(min=0)
-            ahead = k + i / (i + 3) * (k - previous)
-        return k
+        """Minimise U + ½·ridge·‖k‖² + sparsity·‖k‖₁ over k ≥ 0 from a start."""
+        return fista(self.hessian, self.target, k, ridge, sparsity, steps)

@@ -12,7 +12,7 @@ from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import Likelihood
 from cldps_lib.estimation.fit import Fit, refined
 from cldps_lib.estimation.kernel_fit import KernelFit
-from cldps_lib.estimation.l0_kernel import L0Kernel, standardised
+from cldps_lib.estimation.l0_kernel import OpenL0Kernel, standardised
 from cldps_lib.nn import pad_reflect, power
 from cldps_lib.operators import (
     Canvas,
@@ -27,10 +27,11 @@ from cldps_lib.operators.resampling import trimmed
 
 FAINT = 0.03  # of the peak: a cartoon's errors leave taps up to this size everywhere
 LONE = 0.04  # of the smoothed kernel's peak: a tap with less than this around it is alone
+FINE_POLISH = (1e-3, 5e-4, 3e-4, 2e-4)  # the falling cost of an edge
 ROOM = 5  # taps by which a kernel may grow
 
 
-def _despeckled(kernels: Tensor) -> Tensor:
+def despeckled(kernels: Tensor) -> Tensor:
     """Without lone taps. Each is faint, but around a long path they hold much of the weight."""
     near = Convolution(gaussian_kernel(1.5, 9))(kernels[None])[0]
     return normalised(kernels * (near > LONE * near.max()))
@@ -38,12 +39,12 @@ def _despeckled(kernels: Tensor) -> Tensor:
 
 def polished(y: Tensor, kernel: Tensor, costs: Sequence[float]) -> Tensor:
     """A kernel after one of Pan-ℓ0's alternations for each cost of an edge."""
-    kernels, l0 = trimmed(kernel, ROOM)[None], L0Kernel()
+    kernels, l0 = trimmed(kernel, ROOM)[None], OpenL0Kernel()
     canvas = Canvas(standardised(y), kernels.shape[-1])
     start = canvas.extended()
     for cost in costs:
         kernels = l0.refit(canvas, l0.cartoon(canvas, start, kernels, cost), kernels)
-        kernels = _despeckled(pruned(kernels, FAINT))
+        kernels = despeckled(pruned(kernels, FAINT))
     return trimmed(kernels[0])
 
 

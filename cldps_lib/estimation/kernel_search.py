@@ -10,7 +10,7 @@ from cldps_lib.estimation.classification import select_patch
 from cldps_lib.estimation.evidence import log_evidence
 from cldps_lib.estimation.kernel_estimator import TAPS, KernelEstimator, first_guess
 from cldps_lib.estimation.kernel_refinement import polished
-from cldps_lib.estimation.l0_kernel import L0Kernel
+from cldps_lib.estimation.l0_kernel import OpenL0Kernel
 from cldps_lib.nn import dihedral, downscale, undo_dihedral
 from cldps_lib.operators import (
     centred,
@@ -32,7 +32,8 @@ POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
 SOURCES = (0, 1, 2, 0, 0)  # of each of `shake_kernels`: two of one source agree by descent
 TRUST = (2, 2, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
 AGREED = 2.5  # the log odds of a kernel that another source found too
-COARSE_TO_FINE = L0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
+SAME = 0.96  # a cosine above which two kernels are taken for one
+COARSE_TO_FINE = OpenL0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
 
 
 def estimate_kernel(estimator: KernelEstimator, grey: Tensor, noise: float, steps: int) -> Tensor:
@@ -49,6 +50,15 @@ def estimate_kernel(estimator: KernelEstimator, grey: Tensor, noise: float, step
         else:
             kept.append(kernel[0])
     return torch.stack(kept).mean(0)
+
+
+def learnt_kernel(
+    estimator: KernelEstimator, y: Tensor, noise: float, scale: int, steps: int
+) -> Tensor:
+    """The estimator's kernel in the px of y, which it sees at full size or at half."""
+    grey = downscale(y.mean(1, keepdim=True), scale)
+    kernel = estimate_kernel(estimator, grey, noise / 3**0.5 / scale, steps)
+    return trimmed(pruned(resampled(kernel, scale / 2, TAPS, -centroid(kernel)), HAZE))
 
 
 def blob(y: Tensor, noise: float, spread: float, odds: float) -> tuple[str, Tensor]:
@@ -72,32 +82,43 @@ def without_noise(denoise: Denoiser, y: Tensor, noise: float) -> Tensor:
     return denoise(y, noise) if noise > NOISY else y
 
 
-def shake_kernels(
-    estimator: KernelEstimator, y: Tensor, clean: Tensor, noise: float
-) -> list[Tensor]:
-    """Free-form kernels for one picture y, whose `clean` copy has less noise.
-
-    Each source fails on other pictures. A kernel and its half turn have the same power spectrum,
-    so the estimator may have found either.
-    """
-    grey, noise = y.mean(1, keepdim=True), noise / 3**0.5
-    long = estimate_kernel(estimator, downscale(grey, 2), noise / 2, 12)
-    short = estimate_kernel(estimator, select_patch(grey, PATCH), noise, 8)
-    learnt = [
-        trimmed(pruned(resampled(kernel, factor, TAPS, -centroid(kernel)), HAZE))
-        for kernel, factor in ((long, 1), (short, 0.5))
+def learnt_kernels(estimator: KernelEstimator, y: Tensor, noise: float) -> list[Tensor]:
+    """One from all of y at half size, where long kernels fit, and one from a patch of it."""
+    return [
+        learnt_kernel(estimator, y, noise, 2, 12),
+        learnt_kernel(estimator, select_patch(y, PATCH), noise, 1, 8),
     ]
+
+
+def shake_kernels(
+    estimator: KernelEstimator, denoise: Denoiser, y: Tensor, noise: float, thorough: bool = False
+) -> list[Tensor]:
+    """Free-form kernels for one picture y. Each source fails on other pictures.
+
+    The estimator's two are enough if they agree, unless the search is `thorough`. A kernel and its
+    half turn have the same power spectrum, so it may have found either.
+    """
+    learnt = learnt_kernels(estimator, y, noise)
+    if not thorough and _cosines(learnt)[0, 1] > SAME:
+        return learnt
+    clean = without_noise(denoise, y, noise)
     turns = [polished(clean, kernel, POLISH) for kernel in (learnt[0], learnt[0].flip(0, 1))]
     return [*learnt, trimmed(COARSE_TO_FINE.estimate(clean)[0]), *turns]
 
 
-def prior_odds(kernels: list[Tensor]) -> list[float]:
-    """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
+def _cosines(kernels: list[Tensor]) -> Tensor:
+    """How alike each two kernels are, a little smoothed and at any shift."""
     size, smooth = fft_size(*[2 * max(map(len, kernels)) + 9] * 2), gaussian_kernel(1, 9)
     otfs = torch.cat([to_otf(kernel[None].cpu(), size)[0] for kernel in kernels])
     otfs = otfs * to_otf(smooth[None].float(), size)[0]
-    matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))  # at any shift
-    norms, sources = matches.diag().sqrt(), torch.tensor(SOURCES)
-    cosines = (matches / norms / norms[:, None] * (sources[:, None] != sources)).amax(1)
-    odds = torch.tensor(TRUST) * (AGREED * cosines**16).exp()
+    matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))
+    norms = matches.diag().sqrt()
+    return matches / norms / norms[:, None]
+
+
+def prior_odds(kernels: list[Tensor]) -> list[float]:
+    """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
+    sources, trust = (torch.tensor(values[: len(kernels)]) for values in (SOURCES, TRUST))
+    cosines = (_cosines(kernels) * (sources[:, None] != sources)).amax(1)
+    odds = trust * (AGREED * cosines**16).exp()
     return (odds / odds.max()).tolist()

@@ -37,6 +37,13 @@ def edges_of(x: Tensor) -> Tensor:
     return torch.stack([x.roll(-1, -2) - x, x.roll(-1, -1) - x])
 
 
+def inner_edges(canvas: Canvas, *pictures: Tensor) -> list[Tensor]:
+    """The spectra of canvases' edges inside the frame. Those outside it are guesses."""
+    inside = torch.zeros_like(pictures[0])
+    inside[canvas.frame][..., 1:-1, 1:-1] = 1
+    return [canvas.transform(torch.cat([*(edges_of(x) * inside)], 1)) for x in pictures]
+
+
 def half_quadratic(
     canvas: Canvas,
     x: Tensor,
@@ -90,16 +97,13 @@ class L0Kernel(Settings):
         couplings = [2 * cost * 2**i for i in range(math.ceil(math.log2(20 / cost)))]
         return half_quadratic(canvas, x, kernel, keep_strong, couplings, self.dark_cost * cost)
 
+    def kernel_fit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> KernelFit:
+        """How well kernels turn the cartoons' edges into y's."""
+        x, y = inner_edges(canvas, cartoon, canvas.filled(canvas.blurred(cartoon, kernel)))
+        return KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
+
     def refit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> Tensor:
-        """The kernels that best turn the cartoons' edges into y's."""
-        blurred = canvas.blurred(cartoon, kernel)
-        # Only the cartoon's edges inside the frame count: those outside it are guesses.
-        inside = torch.zeros_like(cartoon)
-        inside[canvas.frame][..., 1:-1, 1:-1] = 1
-        both = (cartoon, canvas.filled(blurred))
-        x, y = (canvas.transform(torch.cat([*(edges_of(z) * inside)], 1)) for z in both)
-        fit = KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
-        return fit.solve(kernel, self.ridge, 0, steps=40)
+        return self.kernel_fit(canvas, cartoon, kernel).solve(kernel, self.ridge, 0, steps=40)
 
     def estimate(self, y: Tensor) -> Tensor:
         """Centred kernels (B, n, n) for pictures y."""
@@ -122,6 +126,16 @@ class L0Kernel(Settings):
                     kernel = normalised(kernel.minimum(typical))
             kernel = centred(kernel)
         return kernel
+
+
+class OpenL0Kernel(L0Kernel):
+    """It does not blame the kernel for light that comes into the frame from outside."""
+
+    def kernel_fit(self, canvas: Canvas, cartoon: Tensor, kernel: Tensor) -> KernelFit:
+        blurred = canvas.blurred(cartoon, kernel)
+        x, left = inner_edges(canvas, cartoon, canvas.filled(blurred.clone()) - blurred)
+        y = to_otf(kernel, canvas.size) * x + left
+        return KernelFit(x, y, cartoon.new_ones(()), canvas.size, kernel.shape[-1])
 
 
 def kernel_size(most: int, y: Tensor) -> int:

@@ -14,10 +14,11 @@ from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.noise import least_noise
 from cldps_lib.estimation.restorer import Restorer, draft, local_power
 from cldps_lib.nn import even_size, resize, tiled, tiles
-from cldps_lib.operators import Convolution, overhang
+from cldps_lib.operators import Convolution, Field, overhang
 
 OUTLIER = 0.02  # a residual this far beyond the noise is more than a good kernel leaves
 DISPUTE = 0.04  # an RMS correction this large says that the draft is wrong
+FIELD_TRUST = 0.6  # real blurs stray from a field more than simulated ones: the rest is gentle
 TILE = 1056  # px: a kernel is undone a tile at a time
 DRAW_STEPS = 8  # calls of the prior for each sample
 
@@ -53,11 +54,14 @@ class Restoration:
 
     def _piece(self, y: Tensor) -> Tensor:
         """The mean and then the samples, with the draft's squared residual as a fourth channel."""
-        maps, facts, scene = draft(self.denoise, y, self.fit, self.steps)
+        maps, facts, scene, gentle, model, left = draft(self.denoise, y, self.fit, self.steps)
         restored = tiled(partial(self.restorer, facts=facts), maps, size=512, overlap=32)
-        frames = _tempered(maps[:, 3:6], restored)
-        model = self.fit.likelihood(y)
-        left = model.residual(scene).square() * (y.amax(1, keepdim=True) < CLIPPED)
+        if isinstance(self.fit.blur, Field):
+            misfit = local_power(left) / (self.fit.noise**2 + DISPUTE**2)
+            frames = y.lerp(gentle.lerp(restored, FIELD_TRUST), 1 / (1 + misfit**2))
+        else:
+            frames = _tempered(model.blur.frame(scene), restored)
+        left = left.square() * (y.amax(1, keepdim=True) < CLIPPED)
         if self.samples:
             model.blur.frame(scene).copy_(frames)
             draws = [self._draw(model, scene) for _ in range(self.samples)]
@@ -72,7 +76,7 @@ class Restoration:
         return count * (self.steps - 1 + DRAW_STEPS * self.samples)
 
     def _overlap(self, y: Tensor) -> int:
-        """Between tiles, or 0 for a rotation or zoom, which cannot be cut up."""
+        """Between tiles, or 0 for a blur that varies, which cannot be cut up."""
         return 24 + overhang(self.fit.blur, y) if isinstance(self.fit.blur, Convolution) else 0
 
     def __call__(self, y: Tensor) -> tuple[Tensor, float]:

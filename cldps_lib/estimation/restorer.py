@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, data_guided, iterates
+from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, Likelihood, data_guided, solved
 from cldps_lib.diffusion.prior import Denoiser, Prior, two_bands
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.nn import UNet, mixed_precision, pad_to_multiple
-from cldps_lib.operators import Convolution, Operator
+from cldps_lib.operators import Convolution, Field, Operator, PolarBlur
 
 MAPS, FACTS = 16, 6  # what it is shown
 MOMENTUM = 0.6
@@ -65,6 +65,9 @@ class Draft(NamedTuple):
     maps: Tensor  # (1, MAPS, H, W): three estimates, y, and four cues
     facts: Tensor  # (1, FACTS)
     scene: Tensor  # the prior's last estimate, with its margin
+    gentle: Tensor  # a deconvolution that cannot ring
+    likelihood: Likelihood
+    residual: Tensor  # (1, 1, H, W): what that estimate leaves unexplained
 
 
 def local_power(x: Tensor) -> Tensor:
@@ -79,9 +82,9 @@ def _level(x: Tensor) -> Tensor:
 
 
 def _kind(blur: Operator) -> float:
-    """1 for a rotation or zoom, about 0 for a shake, and −1 for a round kernel."""
+    """1 for a rotation or zoom, about 0 for a shake, −1 for a round kernel, and −2 for a field."""
     if not isinstance(blur, Convolution):
-        return 1
+        return 1 if isinstance(blur, PolarBlur) else -2 * isinstance(blur, Field)
     k = blur.kernel
     return -(((k * k.rot90()).sum() / k.square().sum()).item() ** 8)
 
@@ -90,14 +93,15 @@ def draft(denoise: Denoiser, y: Tensor, fit: Fit, steps: int) -> Draft:
     """Take so many data steps, from bold to gentle, with the prior between them."""
     data = DataStep(fit.likelihood(y), fit.tolerance)
     blur, last = data.likelihood.blur, data.last_sigma
-    scenes, low = [blur.scene(y)], last * (0.1 / last) ** (1 / max(steps - 1, 1))
-    scenes += iterates(data_guided(denoise, data), scenes[0], 0.1, low, steps - 1, MOMENTUM)
-    stepped, left = data(scenes[-1], last)
-    gentle = y + blur.frame(blur.adjoint(blur.precondition(y - blur(scenes[0]), GENTLE)))
-    before, left = blur.frame(scenes[-1]), left.mean(1, keepdim=True)
+    start, low = blur.scene(y), last * (0.1 / last) ** (1 / max(steps - 1, 1))
+    guided = data_guided(denoise, data)
+    scene = solved(guided, start, 0.1, low, steps - 1, MOMENTUM) if steps > 1 else start
+    stepped, left = data(scene, last)
+    gentle = y + blur.frame(blur.adjoint(blur.precondition(y - blur(start), GENTLE)))
+    before, left = blur.frame(scene), left.mean(1, keepdim=True)
     clipped = (y > CLIPPED).to(y).mean(1, keepdim=True)
     cues = [(left / 0.01).asinh(), _level(left), _level(before - y) - 1, 2 * clipped]
     levels = [math.log(std / 0.01) for std in (fit.noise, fit.model_error)]
     facts = [last, *levels, fit.gamma != 1, bool(fit.camera), _kind(fit.blur)]
     maps = torch.cat([blur.frame(stepped), before, gentle, y, *cues], 1)
-    return Draft(maps, y.new_tensor([facts]), scenes[-1])
+    return Draft(maps, y.new_tensor([facts]), scene, gentle, data.likelihood, left)

@@ -9,11 +9,21 @@ from torch import Tensor
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.estimation.classification import POLAR, classify, select_patch
 from cldps_lib.estimation.classifier import SIDE, Detector
+from cldps_lib.estimation.field_estimator import FieldEstimator
+from cldps_lib.estimation.field_search import FIELD_ERROR, Rival, find_field
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
-from cldps_lib.estimation.kernel_refinement import polished, refine_kernel
-from cldps_lib.estimation.kernel_search import blob, prior_odds, shake_kernels, without_noise
+from cldps_lib.estimation.kernel_refinement import FINE_POLISH, polished, refine_kernel
+from cldps_lib.estimation.kernel_search import (
+    blob,
+    learnt_kernels,
+    prior_odds,
+    shake_kernels,
+    without_noise,
+)
 from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.path_fit import RollingKernel
+from cldps_lib.estimation.path_search import find_roll, refined_path
 from cldps_lib.estimation.polar_search import polar_fits, refine_polar
 from cldps_lib.estimation.ranking import WINDOW, local_evidence, rank_kernels
 from cldps_lib.estimation.selection import best_of
@@ -27,11 +37,14 @@ SPECK = 4  # taps: a kernel that reaches no farther needs a closer look
 WIDEST = 4.0  # px: the detector underrates a blob of a greater std, so it looks at half size
 FINEST = 2.6  # at or below this scale, polishing finds the rest
 POLISHED = 832  # px: the most that a kernel is polished on
-FINE_POLISH = (1e-3, 5e-4, 3e-4, 2e-4)  # the falling cost of an edge
 SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector's verdict
+SHAKEN = 0.12  # and what a shake gets if the detector is sure of it: lamps spoil a likelihood
+PLAUSIBLE, SURE = 0.25, 0.9  # chances of a shake: to seek a roll, and to rule defocus out
 SOFT = 1.2  # nats: with more, y lacks all fine detail, and any blob would outrank a thin path
 UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
-POLAR_PROPOSAL = 0.015  # the weight of the detector's log odds for a rotation or zoom, less ten's
+# The weight of the detector's log odds for a rotation or zoom, less ten's: against no blur, and
+# against a kernel, which has more freedom to fit.
+POLAR_PROPOSAL = (0.015, 0.08)
 OCCAM = 50  # a blob has one parameter, so its chance counts this many times a free-form kernel's
 # How far the residual must speak against the expected tone curve. A shake's is the most telling.
 HANDICAP = {"motion": 0.0, "gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
@@ -43,6 +56,7 @@ class Found(NamedTuple):
     fit: Fit
     scale: float  # the picture's pixels to one of the fit's
     support: float = 0.0  # a kernel's, over no blur
+    shaken: float = 0.0  # the detector's chance of a shake
 
 
 def _snapped(scale: float) -> float:
@@ -56,8 +70,11 @@ class Search:
     denoise: Denoiser
     detector: Detector
     estimator: KernelEstimator
+    field_estimator: FieldEstimator
     allowed: tuple[str, ...]
     rounds: int  # of refinement with the prior
+    marked: bool = False  # whether the user wants all of y sharp
+    lit: Tensor | None = None  # y with its outliers, which may be lamps that drew the kernel
 
     def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
         """The best kernel at y's own scale, if it beats no blur."""
@@ -67,10 +84,13 @@ class Search:
         if chances["none"] > CERTAIN:
             return None
         if "motion" in kinds:
-            clean = without_noise(self.denoise, y, noise)
-            shakes = shake_kernels(self.estimator, y, clean, noise)
-            candidates += [("motion", kernel) for kernel in shakes]
+            shakes = shake_kernels(self.estimator, self.denoise, y, noise)
             odds += [chances["motion"] * own for own in prior_odds(shakes)]
+            if self.lit is not None:
+                lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
+                shakes += learnt_kernels(self.estimator, lit, noise)
+                odds += [chances["motion"]] * 2
+            candidates += [("motion", kernel) for kernel in shakes]
         if "gaussian" in kinds or "defocus" in kinds:
             disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
             spread = seen.widths[1]
@@ -79,13 +99,14 @@ class Search:
             candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
             odds.append(OCCAM * (1 - chances["motion"]))
         best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
+        family, kernel = candidates[best]
+        backed = support + SHAKEN * chances["motion"] * (family == "motion")
         needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]
-        if "none" in kinds and support < needed:
+        if "none" in kinds and backed < needed:
             return None
-        (family, kernel), doubt = candidates[best], min(max(1 - support / SUPPORT_IF_SHARP, 0), 1)
-        return Found(
-            family, Fit(Convolution(kernel), noise, None, doubt * UNSUPPORTED), scale, support
-        )
+        doubt = UNSUPPORTED * min(max(1 - backed / SUPPORT_IF_SHARP, 0), 1)
+        fit = Fit(Convolution(kernel), noise, None, doubt)
+        return Found(family, fit, scale, support, chances["motion"])
 
     def coarse_to_fine(self, y: Tensor) -> Found | None:
         """Look closer until a kernel is more than a speck, or stand back from a soft picture."""
@@ -125,6 +146,32 @@ class Search:
             fit = refine_kernel(self.denoise, y, fit, self.rounds)
         return Found(found.family, fit, scale)
 
+    def beyond_one_kernel(
+        self, y: Tensor, found: Found | None, camera: bool | None
+    ) -> Found | None:
+        """What the search for a kernel found, refined, unless a blur that varies does better."""
+        coarse = math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED
+        scale = _snapped(coarse / 2)
+        if found and found.scale < scale:  # a speck, which only a closer look could find
+            return self.refined_kernel(y, found, camera)
+        fine, rival, rolling = downscale(y, scale), None, None
+        if found:
+            blur, shaken = cast(Convolution, found.fit.blur), found.shaken > SURE
+            rival = Rival(blur, found.scale / scale, shaken)
+            if found.shaken > PLAUSIBLE and coarse >= 1:
+                start = RollingKernel.level(blur.kernel).scaled(found.scale / coarse)
+                rolling = find_roll(self.estimator, downscale(y, coarse), start.kernel)
+            if rolling:
+                rival = Rival(rolling.path(), coarse / scale, shaken)
+        streaks = find_field(self.field_estimator, fine, rival, self.marked)
+        if streaks and (family := "motion" if streaks.moving() else "defocus") in self.allowed:
+            fit = Fit(streaks.field(), estimate_noise(fine[0]), camera, FIELD_ERROR)
+            return Found(family, fit, scale)
+        if rolling:
+            fit = refined_path(self.denoise, fine, rolling.scaled(coarse / scale), camera)
+            return Found("motion", fit, scale)
+        return found and self.refined_kernel(y, found, camera)
+
     def __call__(self, y: Tensor) -> Found | None:
         if y.std((2, 3)).max() < 1e-3:
             return None
@@ -133,8 +180,7 @@ class Search:
         family, kernels = seen.family, set(self.allowed) - set(POLAR)
         camera = processed(select_patch(y, 320)[0])
         if family not in POLAR or min(whole.shape[2:]) < WINDOW * (2 if kernels else 1):
-            found = self.coarse_to_fine(y) if kernels else None
-            return found and self.refined_kernel(y, found, camera)
+            return self.beyond_one_kernel(y, self.coarse_to_fine(y), camera) if kernels else None
 
         ways = polar_fits(
             whole, noise, camera, family == "zoom", seen.centres[family], seen.spreads[family]
@@ -143,10 +189,10 @@ class Search:
             chance = min(seen.chances[family], CERTAIN)
             rival = self.kernel(whole) if chance < CERTAIN else None
             blur = rival.fit.blur if rival else Convolution(y.new_ones(1, 1))
-            polar, other = local_evidence(whole, [ways[0].blur, blur], noise)
+            polar, other = local_evidence(whole, [ways[0].blur, blur], noise).mean((1, 2)).tolist()
             other += 0 if rival or "none" not in kernels else SUPPORT  # fur is much like a zoom
-            if polar + POLAR_PROPOSAL * math.log(chance / (1 - chance) / 10) < other:
+            if polar + POLAR_PROPOSAL[bool(rival)] * math.log(chance / (1 - chance) / 10) < other:
                 found = self.coarse_to_fine(y) if whole is not y else rival
-                return found and self.refined_kernel(y, found, camera)
+                return self.beyond_one_kernel(y, found, camera)
         fit = best_of(self.denoise, whole, ways, HANDICAP[family])
         return Found(family, refine_polar(self.denoise, whole, fit, self.rounds), 1)

@@ -21,6 +21,7 @@ class Problem:
     blur: str = "auto"  # a family's name, never its parameters
     callback: Callable[[Tensor, Tensor, float], None] | None = None  # (state, estimate, σ)
     progress: bool = False
+    marked: bool = False  # whether the user has marked all of y as meant to be sharp
 
     @contextmanager
     def watching(self, denoise: Denoiser, calls: int) -> Iterator[Denoiser]:

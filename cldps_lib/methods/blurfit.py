@@ -15,6 +15,8 @@ from cldps_lib.diffusion import Denoiser, Noise
 from cldps_lib.diffusion.loading import in_low_precision
 from cldps_lib.estimation.classification import BLOBS, POLAR, select_patch
 from cldps_lib.estimation.classifier import KINDS, Detector
+from cldps_lib.estimation.field_estimator import FieldEstimator
+from cldps_lib.estimation.field_search import FIELD_STEPS
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.noise import estimate_noise, least_noise
@@ -26,7 +28,7 @@ from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Finding, Problem, Solution
 from cldps_lib.nn import downscale
 from cldps_lib.nn.settings import Factor, Natural, Settings, Steps
-from cldps_lib.operators import Convolution, Exposure, Operator, resampled
+from cldps_lib.operators import CameraPath, Convolution, Exposure, Field, Operator, resampled
 
 POLAR_SIDE = 720  # px: a rotation or zoom is undone at about this size at most
 PATCH = 320  # px: enough to tell the noise, and whether a camera made it
@@ -38,6 +40,7 @@ ALL_STEPS = 400  # px: a larger picture gets fewer steps, down to half
 MODEL_ERROR = {False: 0.007, None: 0.01, True: 0.014}
 DEPTH = 0.012  # and what a real lens adds to a blob's, since its focus varies across the picture
 TOO_SMALL = "This picture is too small to estimate its blur, so it was left as it was."
+BOKEH = "The soft background looks meant, so it was left. Give a region to sharpen part of it."
 SUSPECT = 0.08  # the share of a picture that may go unexplained without a note
 PARTLY = "The blur does not explain {:.0%} of this picture, so it was restored gently."
 
@@ -53,11 +56,14 @@ def _allowed(blur: str) -> tuple[str, ...]:
     return (blur,) if blur in KINDS else KINDS
 
 
-def _operator(fit: Fit, scale: float) -> Operator:
+def _operator(fit: Fit, scale: float, y: Tensor) -> Operator:
     """The fit's blur, in the picture's own pixels."""
     blur = fit.blur
-    if isinstance(blur, Convolution) and scale > 1:
-        blur = Convolution(resampled(blur.kernel, scale, round(len(blur.kernel) * scale) | 1))
+    if isinstance(blur, CameraPath):
+        blur = blur.scaled(scale).field((y.shape[2], y.shape[3]))
+    elif isinstance(blur, Convolution | Field) and scale > 1:
+        kernels = blur.kernels if isinstance(blur, Field) else blur.kernel
+        blur = type(blur)(resampled(kernels, scale, round(kernels.shape[-1] * scale) | 1))
     return blur if fit.gamma == 1 else Exposure(blur)
 
 
@@ -70,10 +76,12 @@ class BlurFit(Settings):
     detector: PathLike | None = None  # checkpoints, in place of the shipped ones
     tracer: PathLike | None = None
     restorer: PathLike | None = None
+    field: PathLike | None = None
 
     def search(self, denoise: Denoiser, y: Tensor, blur: str = "auto") -> Search:
         networks = _network(self.detector, Detector, y), _network(self.tracer, KernelEstimator, y)
-        return Search(denoise, *networks, _allowed(blur), self.rounds)
+        field = _network(self.field, FieldEstimator, y)
+        return Search(denoise, *networks, field, _allowed(blur), self.rounds)
 
     def _restore(self, problem: Problem, y: Tensor, seed: int) -> tuple[Tensor, Operator, Finding]:
         def unchanged(note: str) -> tuple[Tensor, Operator, Finding]:
@@ -90,32 +98,41 @@ class BlurFit(Settings):
         lit = gain * y if gain != 1 else y
         seen = lit if mask is None else inpainted(lit, (~mask).to(y))
         with problem.watching(problem.prior, 10 + self.rounds) as denoise:
-            search = self.search(denoise, y, problem.blur)
-            found = search(seen)
+            marked = problem.marked or problem.blur != "auto"
+            search = replace(self.search(denoise, y, problem.blur), marked=marked)
+            found = replace(search, lit=None if mask is None else lit)(seen)
             if found and mask is not None and found.family in BLOBS:
                 mask, seen, found = None, lit, search(lit)  # what is sharp there may be in focus
         if found is None:
             return unchanged("")
-        family, fit, scale, _ = found
+        family, fit, scale, *_ = found
+        soft = fit.blur.blurred((y.shape[2], y.shape[3])) if isinstance(fit.blur, Field) else None
+        if soft is not None and not soft.any():
+            return unchanged(BOKEH)
         side = math.sqrt(y.shape[2] * y.shape[3])
         scale = max(side / POLAR_SIDE, 1) if family in POLAR else scale
         small, usual = downscale(seen, scale), MODEL_ERROR[fit.gamma != 1 or fit.camera]
         depth = DEPTH * (family in BLOBS and fit.camera is not False)
-        error = self.caution * math.hypot(usual, depth, fit.model_error)
+        error = math.hypot(usual, depth, fit.model_error) if soft is None else fit.model_error
         fit = replace(
-            fit, noise=estimate_noise(select_patch(small, 2 * PATCH)[0]), model_error=error
+            fit,
+            noise=estimate_noise(select_patch(small, 2 * PATCH)[0]),
+            model_error=self.caution * error,
         )
         restorer = _network(self.restorer, Restorer, y)
         steps = math.ceil(self.steps * min(max(ALL_STEPS * scale / side, 0.5), 1))
+        steps = steps if soft is None else math.ceil(FIELD_STEPS * self.steps / BlurFit.steps)
         restoration = Restoration(restorer, problem.prior, fit, steps, self.samples, Noise([seed]))
         with problem.watching(problem.prior, restoration.calls(small)) as denoise:
             frames, failed = replace(restoration, denoise=denoise)(small)
         frames = at_full_size(problem.prior, seen, small, frames).div_(gain)
+        if soft is not None:
+            frames = gently_denoised(problem.prior, y).lerp(frames, soft)
         frames = frames if mask is None else torch.where(mask, y, frames)
         note = PARTLY.format(failed) if failed > SUSPECT else ""
         samples = frames[1:].clamp(0, 1) if self.samples else None
         noise = estimate_noise(select_patch(y, PATCH)[0])
-        return frames[:1], _operator(fit, scale), Finding(family, noise, note, samples)
+        return frames[:1], _operator(fit, scale, y), Finding(family, noise, note, samples)
 
     def __call__(self, problem: Problem) -> Solution:
         problem = replace(problem, prior=in_low_precision(problem.prior))

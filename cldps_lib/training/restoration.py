@@ -1,15 +1,21 @@
 """How the restorer learns: from plug-and-play's work with blurs that are more or less wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.checkpoints import fingerprint
+from cldps_lib.datasets.layers import any_layers
 from cldps_lib.datasets.mistakes import any_mistake
 from cldps_lib.datasets.photos import Photos
+from cldps_lib.datasets.scenes import developed
 from cldps_lib.diffusion.loading import Tiled
 from cldps_lib.diffusion.prior import Prior
+from cldps_lib.estimation.field_estimator import FieldEstimator
+from cldps_lib.estimation.field_search import FIELD_ERROR, FIELD_STEPS, local_blur
 from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.restorer import FACTS, MAPS, Restorer, draft
@@ -17,6 +23,7 @@ from cldps_lib.nn import dihedral
 from cldps_lib.training.loop import Task
 
 CROPS, POOL = 3, 64  # crops of each photo, and batches of them that are kept
+VARYING = 0.3  # the share of photos that have layers
 FLOOR = 2e-5  # a squared error too small to see
 
 
@@ -37,30 +44,54 @@ class Restoring(Task):
     count: Tensor
 
     def __init__(
-        self, network: Restorer, prior: Prior, photos: Photos, batch: int, size: int
+        self,
+        network: Restorer,
+        prior: Prior,
+        estimator: FieldEstimator,
+        photos: Photos,
+        batch: int,
+        size: int,
     ) -> None:
         super().__init__()
         self.network, self.photos, self.batch = network, photos, batch
         self.prior = Tiled(prior, rough=True)
+        self.estimator = estimator
         self.settings = {"task": "restoring", **photos.settings, "prior": fingerprint(prior)}
         self.settings |= {"batch": batch, "size": size}
         self.register_buffer("crops", torch.zeros(POOL * batch, MAPS + 3, size, size).half())
         self.register_buffer("facts", torch.zeros(POOL * batch, FACTS + 1))  # and the photo's error
         self.register_buffer("count", torch.tensor(0))
 
+    def _wrong_blur(self, rng: np.random.Generator, size: int) -> tuple[Tensor, Tensor, Fit, int]:
+        """A scene, its photo, what is believed of its blur, and the steps to draft it in."""
+        scene, y, believed, light, error = any_mistake(self.photos, rng, size + 24)
+        # A method knows its blur's error only vaguely.
+        doubt = 0.01 * (max(error, 0.002) / 0.008) ** 0.4 * rng.lognormal(0, 0.4)
+        fit = Fit(believed, estimate_noise(y[0]), processed(y[0]), doubt, LIGHT if light else 1)
+        return scene, y.to(self.device), fit, int(rng.choice([3, 4, 4, 5, 6, 8]))
+
+    def _estimated_field(
+        self, rng: np.random.Generator, size: int
+    ) -> tuple[Tensor, Tensor, Fit, int]:
+        """The same for layers, whose field is estimated as blurfit does it."""
+        scene, y = any_layers(self.photos, rng, 2 * size, grey=rng.random() < 0.2)[:2]
+        y = developed(y.expand(-1, 3, -1, -1), rng).to(self.device)
+        scene = scene.mean(1, keepdim=True) if (y == y[:, :1]).all() else scene
+        field, doubt = local_blur(self.estimator, y).field(), FIELD_ERROR * rng.lognormal(0, 0.2)
+        fit = Fit(field, estimate_noise(y[0]), processed(y[0]), doubt)
+        return scene.expand_as(y), y, fit, FIELD_STEPS
+
     @torch.no_grad()
     def _add_example(self, rng: np.random.Generator) -> None:
-        size = self.crops.shape[-1]
-        scene, y, believed, light, error = any_mistake(self.photos, rng, size + 24)
-        # A method knows its blur's error only vaguely, and a user may ask for more caution.
-        doubt = 0.01 * (max(error, 0.002) / 0.008) ** 0.4 * rng.lognormal(0, 0.4)
-        doubt *= rng.uniform(1, 8) if rng.random() < 0.04 else 1
-        fit = Fit(believed, estimate_noise(y[0]), processed(y[0]), doubt, LIGHT if light else 1)
-        maps, facts, _ = draft(self.prior, y.to(self.device), fit, int(rng.choice([3, 4, 4, 5, 6])))
+        size, varying = self.crops.shape[-1], rng.random() < VARYING
+        scene, y, fit, steps = (self._estimated_field if varying else self._wrong_blur)(rng, size)
+        if rng.random() < 0.04:  # a user may ask for more caution
+            fit = replace(fit, model_error=fit.model_error * rng.uniform(1, 8))
+        maps, facts, *_ = draft(self.prior, y, fit, steps)
         truth = F.pad(scene, [(y.shape[-1] - scene.shape[-1]) // 2] * 4).clamp(0, 1).to(maps)
         least = torch.stack([_squared_error(x, truth).mean() for x in maps[:, :12].split(3, 1)])
         both, facts = torch.cat([maps, truth], 1)[0], torch.cat([facts[0], least.min()[None]])
-        for top, left in rng.integers(y.shape[-1] - size + 1, size=(CROPS, 2)):
+        for top, left in rng.integers(y.shape[-1] - size + 1, size=(CROPS + 2 * varying, 2)):
             place = self.count % len(self.crops)
             self.crops[place] = both[:, top : top + size, left : left + size].half()
             self.facts[place] = facts
