@@ -46,12 +46,24 @@ def _parse(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def _parse_region(region: str | None) -> list[float] | str | None:
+    """Numbers between commas are a box, and any other text is a file."""
+    if region and "," in region:
+        with suppress(ValueError):
+            return [float(side) for side in region.split(",")]
+    return region
+
+
 @app.command()
 def restore(
     source: Annotated[Path, Argument(metavar="IN", help="A picture, or a folder of them.")],
     output: Output,
     method: str = "blurfit",
     blur: Annotated[str, Option(help="auto, rotation, zoom, motion or gaussian.")] = "auto",
+    region: Annotated[
+        str | None,
+        Option(help="What should be sharp: LEFT,TOP,RIGHT,BOTTOM in px, or a mask file."),
+    ] = None,
     prior: PriorName = None,
     seed: int = 0,
     preset: Annotated[str, Option(help="default, or paper.")] = "default",
@@ -69,14 +81,16 @@ def restore(
     from cldps_lib.nn import pick_device
 
     solver, where = configure(method, preset, **_parse(settings)), pick_device(device)
+    options: dict[str, Any] = {"region": _parse_region(region), "device": device, "progress": True}
 
     def work(path: Path, target: Path) -> tuple[bytes, str]:
         picture = open_picture(path)
         check_holds(target, picture.pixels, picture.metadata)
-        result = cldps_lib.restore(picture, solver, blur, prior, seed, device=device, progress=True)
+        result = cldps_lib.restore(picture, solver, blur, prior, seed, **options)
         return result.encode(target), result.note
 
-    origin = digest([library_version(), solver, blur, load_prior(prior, where), seed, where.type])
+    denoiser = load_prior(prior, where)
+    origin = digest([library_version(), solver, blur, region, denoiser, seed, where.type])
     folders.run(work, origin, source, output, SUFFIXES, overwrite)
 
 
@@ -115,7 +129,7 @@ def train(
     recipe: Annotated[
         str,
         Argument(
-            help="prior, detector, tracer, restorer, tower, encoder, paper, kernels or voice."
+            help="prior, detector, tracer, field, restorer, tower, encoder, paper, kernels, voice."
         ),
     ],
     folder: Annotated[Path, Argument(help="Sharp pictures, or dry voices, to learn from.")],

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from cldps_lib.diffusion import PriorLike, load_prior
 from cldps_lib.errors import check_choice
+from cldps_lib.estimation.outliers import inpainted
 from cldps_lib.images import previews
 from cldps_lib.images.files import PathLike
 from cldps_lib.images.pictures import (
@@ -19,6 +22,7 @@ from cldps_lib.images.pictures import (
     to_pixels,
     to_tensor,
 )
+from cldps_lib.images.regions import Region, RegionLike
 from cldps_lib.methods import Method, Problem, configure, solve
 from cldps_lib.nn import pick_device
 from cldps_lib.nn.settings import checked
@@ -71,6 +75,7 @@ def restore(
     prior: PriorLike = None,
     seed: int = 0,
     *,
+    region: RegionLike | None = None,
     preset: str = "default",
     device: str | None = None,
     progress: bool = False,
@@ -84,6 +89,8 @@ def restore(
         blur: the family, if it is known: "rotation", "zoom", "motion" or "gaussian".
         prior: a checkpoint file, or a diffusers model's name or folder. None is the shipped one.
         seed: the same seed gives the same result.
+        region: what should be sharp, as a box (left, top, right, bottom) or a mask. The blur is
+            estimated there, and the rest comes back unchanged.
         preset: "default", or "paper" for the method as published.
         device: such as "cpu" or "cuda:1". None takes a GPU if there is one.
         progress: whether to show a progress bar.
@@ -95,14 +102,24 @@ def restore(
     solver, where = configure(method, preset, **settings), pick_device(device)
     check_choice("blur family", blur, ("auto", *FAMILIES))
     picture = image if isinstance(image, Picture) else open_picture(image)
-    seed, y = checked(restore, {"seed": seed})["seed"], to_tensor(picture.pixels).to(where)
-    solution = solve(solver, Problem(y, load_prior(prior, where), [seed], blur, progress=progress))
+    part = None if region is None else Region.read(region, *picture.pixels.shape[:2])
+    pixels = picture.pixels[part.box] if part else picture.pixels
+    seed, y = checked(restore, {"seed": seed})["seed"], to_tensor(pixels).to(where)
+    if part:  # what lies outside it may have another blur, so it counts as not measured
+        y = inpainted(y, torch.from_numpy(part.shares > 0).to(y)[None, None])
+
+    def finished(x: Tensor) -> Pixels:
+        new = to_pixels(x, pixels)
+        return part.pasted(new, picture.pixels) if part else new
+
+    problem = Problem(y, load_prior(prior, where), [seed], blur, None, progress, bool(part))
+    solution = solve(solver, problem)
     operator = solution.operators[0] if solution.operators else None
-    result = Result(to_pixels(solution.x, picture.pixels), operator, picture)
+    result = Result(finished(solution.x), operator, picture)
     if not solution.findings:
         return result
     found = solution.findings[0]
     result = replace(result, family=found.family, noise=found.noise, note=found.note)
     if found.samples is None:
         return result
-    return replace(result, samples=np.stack([to_pixels(x, picture.pixels) for x in found.samples]))
+    return replace(result, samples=np.stack([finished(x) for x in found.samples]))
