@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from cldps_lib import restore
 from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.datasets.scenes import as_light, as_seen
 from cldps_lib.diffusion import load_prior
 from cldps_lib.diffusion.plug_and_play import Likelihood, conjugate_gradients, iterates
-from cldps_lib.estimation import restoration
+from cldps_lib.estimation import restoration, selection
 from cldps_lib.estimation.classification import classify
 from cldps_lib.estimation.classifier import KINDS, Detector
 from cldps_lib.estimation.fit import VIEWS, Fit
@@ -167,6 +168,29 @@ def test_a_long_shake_is_found_coarse_to_fine():
         Exposure(Convolution(shake_kernel(np.random.default_rng(1), 64, 101))), x, 0.005, 92
     )
     assert gain(restore(to_pixels(y)), y, x, registered_psnr) > 2
+
+
+@pytest.mark.slow
+def test_a_curl_is_undone_the_right_way_round(sharp):
+    kernel = shake_kernel(np.random.default_rng(3), 16, 25).float()
+    y = measured(Exposure(Convolution(kernel)), sharp, 0.005)
+    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selection, "TIE", math.inf)
+        fit = selection.best_turn(load_prior(), y, Fit(BLURS[3], 0.005), kernel.flip(0, 1))
+    assert fit.blur.kernel.equal(kernel)
+    assert fit.gamma > 1
+
+
+@pytest.mark.slow
+def test_a_night_scene_with_lamps_is_sharpened(sharp):
+    x = 0.5 * sharp**2
+    x[..., 30::50, 20::45] = x[..., 31::50, 20::45] = 12
+    light = Convolution(shake_kernel(np.random.default_rng(3), 16))(as_light(x, 2.2))
+    y, x = measured(Convolution(torch.ones(1, 1)), as_seen(light, 2.2), 0.004, 95), x.clamp(max=1)
+    result = restore(to_pixels(y))
+    assert result.family == "motion"
+    dim = F.max_pool2d(y.amax(1, keepdim=True), 9, 1, 4) < 0.6
+    assert psnr(to_tensor(result.image) * dim, x * dim) > psnr(y * dim, x * dim) + 1
 
 
 def test_sharp_stripes_come_back_as_they_were():

@@ -61,6 +61,10 @@ class Streaks:
         """Whether motion does more of the blurring than defocus does."""
         return bool(self.motions.norm(dim=2).mean() > 2.5 * self.radii.mean())
 
+    def unevenness(self) -> float:
+        """The widths' std, as a share of their mean."""
+        return (self.widths().std() / self.widths().mean()).item()
+
     def field(self, scale: float = 1) -> Field:
         """For the picture shrunk by `scale`."""
         return streaks_and_discs(self.motions / scale, self.radii / scale)
@@ -136,7 +140,7 @@ def find_field(
     own, other = local_evidence(small, [found.field(scale), blur], estimate_noise(small[0]))
     needed = MARGINS[type(blur) if rival else NoneType]
     # A kernel much narrower than an uneven field fits only the sharpest part of the picture.
-    narrow = spread < widths.median() * (0.6 + widths.std() / widths.mean()).clamp(max=0.9)
+    narrow = spread < widths.median() * min(0.6 + found.unevenness(), 0.9)
     if rival and isinstance(blur, Convolution) and narrow and not shaken:
         needed = -MARGINS[NoneType]
     if (own - other).mean() < needed:

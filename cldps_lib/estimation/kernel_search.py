@@ -29,7 +29,7 @@ PATCH = 288  # px: the estimator's second start, at the search's own scale, read
 NOISY = 0.008  # above this std, cartoons are drawn of the denoised picture
 HAZE = 0.03  # of its peak: the estimator spreads its doubt over taps fainter than this
 POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
-SOURCES = (0, 1, 2, 0, 0)  # of each of `shake_kernels`: two of one source agree by descent
+SOURCES = (0, 1, 0, 0, 2)  # of each of `shake_kernels`: two of one source agree by descent
 TRUST = (2, 2, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
 AGREED = 2.5  # the log odds of a kernel that another source found too
 SAME = 0.96  # a cosine above which two kernels are taken for one
@@ -95,15 +95,14 @@ def shake_kernels(
 ) -> list[Tensor]:
     """Free-form kernels for one picture y. Each source fails on other pictures.
 
-    The estimator's two are enough if they agree, unless the search is `thorough`. A kernel and its
-    half turn have the same power spectrum, so it may have found either.
+    A kernel and its half turn have the same power spectrum, so the estimator may have found either.
+    If its two kernels agree, Pan-ℓ0's is sought only to be `thorough`.
     """
-    learnt = learnt_kernels(estimator, y, noise)
-    if not thorough and _cosines(learnt)[0, 1] > SAME:
-        return learnt
-    clean = without_noise(denoise, y, noise)
+    learnt, clean = learnt_kernels(estimator, y, noise), without_noise(denoise, y, noise)
     turns = [polished(clean, kernel, POLISH) for kernel in (learnt[0], learnt[0].flip(0, 1))]
-    return [*learnt, trimmed(COARSE_TO_FINE.estimate(clean)[0]), *turns]
+    if not thorough and _cosines(learnt)[0, 1] > SAME:
+        return [*learnt, *turns]
+    return [*learnt, *turns, trimmed(COARSE_TO_FINE.estimate(clean)[0])]
 
 
 def _cosines(kernels: list[Tensor]) -> Tensor:

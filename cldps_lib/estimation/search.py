@@ -26,10 +26,10 @@ from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.path_search import find_roll, refined_path
 from cldps_lib.estimation.polar_search import polar_fits, refine_polar
 from cldps_lib.estimation.ranking import WINDOW, local_evidence, rank_kernels
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.selection import best_of, best_turn
 from cldps_lib.nn import downscale
-from cldps_lib.operators import Convolution, pruned, resampled
-from cldps_lib.operators.resampling import reach
+from cldps_lib.operators import Convolution, disc_kernel, pruned, resampled
+from cldps_lib.operators.resampling import reach, trimmed
 
 SEARCHED = 400  # px: kernels are sought with the picture at about this side
 NEARLY = 1.3  # a picture within this factor of a size is not resampled
@@ -40,14 +40,15 @@ POLISHED = 832  # px: the most that a kernel is polished on
 SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector's verdict
 SHAKEN = 0.12  # and what a shake gets if the detector is sure of it: lamps spoil a likelihood
 PLAUSIBLE, SURE = 0.25, 0.9  # chances of a shake: to seek a roll, and to rule defocus out
+EVEN = 0.16  # discs that vary by less than this share are one disc
 SOFT = 1.2  # nats: with more, y lacks all fine detail, and any blob would outrank a thin path
 UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
 # The weight of the detector's log odds for a rotation or zoom, less ten's: against no blur, and
 # against a kernel, which has more freedom to fit.
 POLAR_PROPOSAL = (0.015, 0.08)
 OCCAM = 50  # a blob has one parameter, so its chance counts this many times a free-form kernel's
-# How far the residual must speak against the expected tone curve. A shake's is the most telling.
-HANDICAP = {"motion": 0.0, "gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
+# How far the residual must speak against the expected tone curve. A shake needs no handicap.
+HANDICAP = {"gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
 CERTAIN = 0.999  # a chance at which the detector's proposal needs no rivals
 
 
@@ -70,7 +71,7 @@ class Search:
     denoise: Denoiser
     detector: Detector
     estimator: KernelEstimator
-    field_estimator: FieldEstimator
+    field_estimator: FieldEstimator | None  # without one, no roll is sought either
     allowed: tuple[str, ...]
     rounds: int  # of refinement with the prior
     marked: bool = False  # whether the user wants all of y sharp
@@ -139,9 +140,11 @@ class Search:
             if found.family == "motion":
                 kernel = polished(without_noise(self.denoise, y, noise), kernel, FINE_POLISH)
             fit = replace(fit, blur=Convolution(pruned(kernel)), noise=noise)
-        fit = best_of(
-            self.denoise, select_patch(y, 4 * SEARCHED // 3), [fit], HANDICAP[found.family]
-        )
+        patch = select_patch(y, 4 * SEARCHED // 3)
+        if found.family == "motion":
+            fit = best_turn(self.denoise, patch, fit, cast(Convolution, fit.blur).kernel)
+        else:
+            fit = best_of(self.denoise, patch, [fit], HANDICAP[found.family])
         if found.family == "motion" and not finer:  # the prior does no better than polishing
             fit = refine_kernel(self.denoise, y, fit, self.rounds)
         return Found(found.family, fit, scale)
@@ -152,8 +155,9 @@ class Search:
         """What the search for a kernel found, refined, unless a blur that varies does better."""
         coarse = math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED
         scale = _snapped(coarse / 2)
-        if found and found.scale < scale:  # a speck, which only a closer look could find
-            return self.refined_kernel(y, found, camera)
+        speck = found and found.scale < scale  # which only a closer look could find
+        if speck or not self.field_estimator:
+            return found and self.refined_kernel(y, found, camera)
         fine, rival, rolling = downscale(y, scale), None, None
         if found:
             blur, shaken = cast(Convolution, found.fit.blur), found.shaken > SURE
@@ -164,7 +168,13 @@ class Search:
             if rolling:
                 rival = Rival(rolling.path(), coarse / scale, shaken)
         streaks = find_field(self.field_estimator, fine, rival, self.marked)
-        if streaks and (family := "motion" if streaks.moving() else "defocus") in self.allowed:
+        family = "motion" if streaks and streaks.moving() else "defocus"
+        streaks = streaks if family in self.allowed else None
+        if streaks and found and family == "defocus" and streaks.unevenness() < EVEN:
+            disc = trimmed(disc_kernel(streaks.radii.median().item()).to(y))
+            found = Found(family, Fit(Convolution(disc), estimate_noise(fine[0])), scale)
+            return self.refined_kernel(y, found, camera)
+        if streaks:
             fit = Fit(streaks.field(), estimate_noise(fine[0]), camera, FIELD_ERROR)
             return Found(family, fit, scale)
         if rolling:

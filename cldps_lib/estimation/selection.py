@@ -7,14 +7,19 @@ removes.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, data_guided, solved
 from cldps_lib.estimation.fit import LIGHT, Fit, halved
+from cldps_lib.estimation.l0_kernel import standardised
+from cldps_lib.estimation.ranking import cartoon_score
 from cldps_lib.nn import downscale
+from cldps_lib.operators import Convolution
 
+TIE, TURN = 0.04, 0.1  # a cartoon's score that decides nothing, and a half turn's handicap
 ROUGHNESS = 4.0  # its weight against the residual
 
 
@@ -33,6 +38,24 @@ def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
     return math.log(residual) + ROUGHNESS * math.log(sum(s.sqrt().mean().item() for s in slopes))
 
 
+def _at_half_size(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
+    return denoising_residual(denoise, downscale(y, 2), replace(fit, blur=halved(fit.blur)))
+
+
+def best_turn(denoise: Denoiser, y: Tensor, fit: Fit, kernel: Tensor) -> Fit:
+    """The fit with a shake's kernel, or with its half turn if a cartoon cannot tell the two apart.
+
+    The tone curve is chosen with it, since the wrong one hides the difference.
+    """
+    kernels, grey = (kernel, kernel.flip(0, 1)), standardised(y)
+    ours, turned = (cartoon_score(grey, k[None]) for k in kernels)
+    ways = [(Convolution(kernel), 0.0), (Convolution(kernels[1]), TURN)][
+        : 1 + (ours - turned < TIE)
+    ]
+    fits = [(replace(fit, blur=b, gamma=gamma), cost) for b, cost in ways for gamma in (1, LIGHT)]
+    return min(fits, key=lambda pair: _at_half_size(denoise, y, pair[0]) + pair[1])[0]
+
+
 def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) -> Fit:
     """The best of a blur's orientations, in light or in pixel values.
 
@@ -41,9 +64,7 @@ def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) 
     light, so then it is the other's.
     """
 
-    def coarse(fit: Fit) -> float:
-        return denoising_residual(denoise, downscale(y, 2), replace(fit, blur=halved(fit.blur)))
-
+    coarse = partial(_at_half_size, denoise, y)
     best = ways[0]
     if len(ways) > 1:
         best = min(ways, key=lambda way: coarse(way) + denoising_residual(denoise, y, way))

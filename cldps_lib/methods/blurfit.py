@@ -77,10 +77,11 @@ class BlurFit(Settings):
     tracer: PathLike | None = None
     restorer: PathLike | None = None
     field: PathLike | None = None
+    varying: bool = True  # whether the blur may be a field of kernels
 
     def search(self, denoise: Denoiser, y: Tensor, blur: str = "auto") -> Search:
         networks = _network(self.detector, Detector, y), _network(self.tracer, KernelEstimator, y)
-        field = _network(self.field, FieldEstimator, y)
+        field = _network(self.field, FieldEstimator, y) if self.varying else None
         return Search(denoise, *networks, field, _allowed(blur), self.rounds)
 
     def _restore(self, problem: Problem, y: Tensor, seed: int) -> tuple[Tensor, Operator, Finding]:
