@@ -18,6 +18,7 @@ from cldps_lib.estimation.field_estimator import FieldEstimator, LocalBlur
 from cldps_lib.estimation.field_search import local_blur
 from cldps_lib.estimation.ranking import local_evidence
 from cldps_lib.evaluation import psnr, registered_psnr
+from cldps_lib.evaluation.cases import Case, with_roll
 from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.nn import dihedral, resize
 from cldps_lib.operators import (
@@ -180,3 +181,15 @@ def test_a_soft_background_is_left_unless_it_is_marked(scene):
     assert psnr(to_tensor(restore(to_pixels(y)).image) + 1e-4, y) > 38
     marked = to_tensor(restore(to_pixels(y), region=(far > 120).numpy()).image)
     assert (marked - x)[..., far > 135].std() < 0.9 * (y - x)[..., far > 135].std()
+
+
+def test_one_kernel_can_be_insisted_on(scene):
+    x, far = scene
+    y = torch.where(far < 115, measured(Convolution(disc_kernel(3.5)), x), x)
+    assert not isinstance(restore(to_pixels(y), varying=False).operator, Field)
+
+
+def test_the_benchmarks_roll_is_blind_and_keeps_the_frame(sharp):
+    case = with_roll(Case("set", "real", "unknown", "a.png", sharp, sharp, None, 0, 0), 100)
+    assert (case.protocol, case.operator, case.y.shape) == ("roll", None, (1, 3, 100, 100))
+    assert 10 < psnr(case.y, case.x) < 25

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from cldps_lib.evaluation.cases import Case, levin, load_pairs, load_pictures, simulate
+from cldps_lib.evaluation.cases import Case, levin, load_pairs, load_pictures, simulate, with_roll
 from cldps_lib.evaluation.metrics import OFFLINE
 from cldps_lib.evaluation.runs import Informed, sweep
 from cldps_lib.evaluation.tables import (
@@ -23,16 +23,18 @@ from cldps_lib.evaluation.tables import (
     to_markdown,
 )
 from cldps_lib.images.files import Ledger, PathLike
-from cldps_lib.methods import Method
+from cldps_lib.methods import BlurFit, Method
 from cldps_lib.methods.ddrm import DDRM
 from cldps_lib.methods.dps import DPS
 
 Entries = Mapping[str, str | Method | Informed]
 
+ONE_KERNEL = "blurfit, one kernel"
 ENTRIES: Entries = {
     "input": "input",
     "denoised": "denoised",
     "blurfit": "blurfit",
+    ONE_KERNEL: BlurFit(varying=False),
     "CL-DPS": "cldps",
     "GibbsDDRM": "gibbsddrm",
     "Pan-ℓ0": "pan",
@@ -55,6 +57,8 @@ def applies(label: str, case: Case) -> bool:
 
     Whole photos of an unknown blur are too large for the baselines.
     """
+    if label == ONE_KERNEL:
+        return case.protocol == "roll"
     if case.operator is None:
         return label in ("input", "blurfit")
     return label not in ("SelfDeblur", "DDRM (true blur)") or _is_convolution(case)
@@ -63,13 +67,16 @@ def applies(label: str, case: Case) -> bool:
 def _is_quick(label: str, case: Case) -> bool:
     """Whether a method runs on a whole set. GibbsDDRM does where its paper tested it."""
     home = (case.dataset, case.protocol) == ("faces", "benchmark") and _is_convolution(case)
-    return label in ("input", "denoised", "blurfit", "CL-DPS") or (label == "GibbsDDRM" and home)
+    return label in ("input", "denoised", "blurfit", ONE_KERNEL, "CL-DPS") or (
+        label == "GibbsDDRM" and home
+    )
 
 
 def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:
     """Each `test/<set>/`, the last again under the camera protocol, and then the real photos.
 
-    Those are in `levin/` and in each `pairs/test/<set>/`.
+    Those are in `levin/` and in each `pairs/test/<set>/`. Up to four large scenes of each set
+    are also shaken with roll.
     """
     sets = sorted(path for path in Path(data).glob("test/*") if path.is_dir()) or [Path(data)]
     cases = []
@@ -80,7 +87,9 @@ def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:
     if (Path(data) / "levin").is_dir():
         cases += levin(Path(data) / "levin")[:count]
     for blurred in sorted(Path(data).glob("pairs/test/*/blurred")):
-        cases += load_pairs(blurred.parent, count)
+        pairs = load_pairs(blurred.parent, count)
+        scenes = {case.x.sum().item(): case for case in pairs if min(case.x.shape[2:]) >= 640}
+        cases += pairs + [with_roll(case) for case in list(scenes.values())[:4]]
     return cases
 
 
@@ -146,6 +155,9 @@ def report(table: pd.DataFrame) -> str:
     parts: list[str | pd.DataFrame] = []
     if "registered_psnr" in table and (table["protocol"] == "real").any():
         parts += ["### Real photos", real_photos(table)]
+    if len(rolled := table[table["protocol"] == "roll"].assign(dataset="all")):
+        values_of = ["registered_psnr", "registered_gain"]
+        parts += ["### Simulated shake with roll", summarise(rolled, values_of, ["method"])]
     table = table[table["family"] != "unknown"]
     gains = table.columns.intersection(["gain", "aligned_gain", "registered_gain"])
     for protocol, rows in table.groupby("protocol"):

@@ -27,6 +27,7 @@ from cldps_lib.operators import (
     Operator,
     Rotation,
     Zoom,
+    shaky_path,
 )
 
 
@@ -129,6 +130,16 @@ def load_pairs(folder: PathLike, count: int | None = None) -> list[Case]:
         labels = (as_text(folder.resolve().name), "real", "unknown", as_text(name.as_posix()))
         cases.append(Case(*labels, x, y, None, estimate_noise(y[0]), seed))
     return cases
+
+
+def with_roll(case: Case, side: int = 800) -> Case:
+    """Its sharp picture, shaken through 10 to 35 px by a camera that also rolls by up to 2°."""
+    rng = np.random.default_rng(zlib.crc32(case.picture.encode(errors="replace")))
+    path, margin = shaky_path(rng, rng.uniform(10, 35), rng.uniform(0, 2)), side // 25
+    x = square(case.x, side + 2 * margin)
+    y = Capture(Exposure(path), 0.006, 95).measure(x, rng)
+    x, y = (F.pad(z, [-margin] * 4) for z in (x, y))
+    return replace(case, protocol="roll", x=x, y=y, noise=0.006)
 
 
 def levin(folder: PathLike) -> list[Case]:

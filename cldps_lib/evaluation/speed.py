@@ -188,6 +188,8 @@ def _jobs(sizes: Sequence[str], scratch: Path, against: Path | None) -> Iterator
         script = _TIMED.format(imports="", call=call, count=1)
         methods = SUITED.get(size, [name for name in METHODS if name != "input"])
         ways = {f"library, {method}": ["-c", script, photo, method, out] for method in methods}
+        single = script.replace("1:3])", "1:3], varying=False)")
+        ways["library, blurfit with one kernel"] = ["-c", single, photo, "blurfit", out]
         ways["command, blurfit"] = ["-m", "cldps_lib", "restore", photo, "-o", out]
         if NOTEBOOK.exists():
             command = ["-m", "papermill", NOTEBOOK, scratch / "out.ipynb", "-r", "image", photo]
