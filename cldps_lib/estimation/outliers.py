@@ -17,6 +17,7 @@ SHARPER = 8.0  # an outlier's Laplacian, as a multiple of the picture's 90th per
 LEAST = 0.25  # and at least this, so that a plain picture's faint details are none
 MOST = 0.1  # with a larger share of such edges, the picture is simply sharp
 BURNT = 0.95  # white, less the noise
+GLOW = 0.25  # above the median brightness, a pixel that leads to a burnt-out one is of its streak
 REACH = 2  # px around them that are mixed with them
 
 
@@ -39,6 +40,14 @@ def outliers(y: Tensor) -> Tensor | None:
     bounded = np.isin(areas, areas[edges & (areas > 0)])
     mask = edges | ndimage.maximum_filter(bounded, 2 * REACH + 1)
     return torch.from_numpy(mask).to(y.device)[None, None]
+
+
+def lamps(y: Tensor) -> Tensor | None:
+    """A mask of burnt-out pixels and their streaks, if y has some and they leave enough of it."""
+    bright = y[0].amax(0).cpu().numpy()
+    glow = apply_hysteresis_threshold(bright, min(np.median(bright) + GLOW, BURNT), BURNT)
+    glow = ndimage.maximum_filter(glow, 2 * REACH + 1)
+    return torch.from_numpy(glow).to(y.device)[None, None] if 0 < glow.mean() < 0.5 else None
 
 
 def inpainted(y: Tensor, seen: Tensor) -> Tensor:

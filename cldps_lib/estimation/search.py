@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
-from cldps_lib.estimation.classification import POLAR, classify, select_patch
+from cldps_lib.estimation.classification import BLOBS, POLAR, classify, select_patch
 from cldps_lib.estimation.classifier import SIDE, Detector
 from cldps_lib.estimation.field_estimator import FieldEstimator
 from cldps_lib.estimation.field_search import FIELD_ERROR, Rival, find_field
@@ -22,6 +22,7 @@ from cldps_lib.estimation.kernel_search import (
     without_noise,
 )
 from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.outliers import inpainted, lamps, outliers
 from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.path_search import find_roll, refined_path
 from cldps_lib.estimation.polar_search import polar_fits, refine_polar
@@ -41,6 +42,7 @@ SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector
 SHAKEN = 0.12  # and what a shake gets if the detector is sure of it: lamps spoil a likelihood
 PLAUSIBLE, SURE = 0.25, 0.9  # chances of a shake: to seek a roll, and to rule defocus out
 EVEN = 0.16  # discs that vary by less than this share are one disc
+OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would not fit in memory
 SOFT = 1.2  # nats: with more, y lacks all fine detail, and any blob would outrank a thin path
 UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
 # The weight of the detector's log odds for a rotation or zoom, less ten's: against no blur, and
@@ -181,6 +183,27 @@ class Search:
             fit = refined_path(self.denoise, fine, rolling.scaled(coarse / scale), camera)
             return Found("motion", fit, scale)
         return found and self.refined_kernel(y, found, camera)
+
+    def around_outliers(self, y: Tensor) -> tuple[Found | None, Tensor | None]:
+        """The blur of y, and a mask of the pixels that it does not explain, if there are any."""
+
+        def without(mask: Tensor, allowed: tuple[str, ...]) -> Found | None:
+            return replace(self, lit=y, allowed=allowed)(inpainted(y, (~mask).to(y)))
+
+        if y[0, 0].numel() > OUTLIER_PIXELS:
+            return self(y), None
+        mask = outliers(y)
+        found = self(y) if mask is None else without(mask, self.allowed)
+        if found and mask is not None and found.family in BLOBS:
+            found, mask = self(y), None  # what is sharp there may be in focus
+        if found:
+            return found, mask
+        # Clipping gives a lamp's streak edges that no kernel explains, and they outweigh the rest.
+        scale = _snapped(math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED)
+        seen = classify(self.detector, select_patch(downscale(y, scale), 320), self.allowed)
+        if seen.chances["motion"] > PLAUSIBLE and (mask := lamps(y)) is not None:
+            return without(mask, ("none", "motion")), mask
+        return None, None
 
     def __call__(self, y: Tensor) -> Found | None:
         if y.std((2, 3)).max() < 1e-3:

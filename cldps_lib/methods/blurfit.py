@@ -20,7 +20,7 @@ from cldps_lib.estimation.field_search import FIELD_STEPS
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.noise import estimate_noise, least_noise
-from cldps_lib.estimation.outliers import inpainted, outliers
+from cldps_lib.estimation.outliers import inpainted
 from cldps_lib.estimation.restoration import Restoration, at_full_size, gently_denoised
 from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.estimation.search import Search
@@ -34,7 +34,6 @@ POLAR_SIDE = 720  # px: a rotation or zoom is undone at about this size at most
 PATCH = 320  # px: enough to tell the noise, and whether a camera made it
 LEAST_SIDE = 24  # px: below this, no blur is estimated
 DARK = 0.4  # a picture whose peak is below this is brightened while it is worked on
-OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would not fit in memory
 ALL_STEPS = 400  # px: a larger picture gets fewer steps, down to half
 # The model-error std, by whether a camera's tone curve is in the way. A grey picture does not tell.
 MODEL_ERROR = {False: 0.007, None: 0.01, True: 0.014}
@@ -94,22 +93,20 @@ class BlurFit(Settings):
         if min(y.shape[2:]) < LEAST_SIDE:
             return unchanged(TOO_SMALL)
         # The networks expect a picture that uses its range, as 12 bits in 16 do not.
-        peak, mask = y.max().item(), outliers(y) if y[0, 0].numel() <= OUTLIER_PIXELS else None
+        peak = y.max().item()
         gain = 0.9 / peak if 0 < peak < DARK else 1
         lit = gain * y if gain != 1 else y
-        seen = lit if mask is None else inpainted(lit, (~mask).to(y))
         with problem.watching(problem.prior, 10 + self.rounds) as denoise:
             marked = problem.marked or problem.blur != "auto"
             search = replace(self.search(denoise, y, problem.blur), marked=marked)
-            found = replace(search, lit=None if mask is None else lit)(seen)
-            if found and mask is not None and found.family in BLOBS:
-                mask, seen, found = None, lit, search(lit)  # what is sharp there may be in focus
+            found, mask = search.around_outliers(lit)
         if found is None:
             return unchanged("")
         family, fit, scale, *_ = found
         soft = fit.blur.blurred((y.shape[2], y.shape[3])) if isinstance(fit.blur, Field) else None
         if soft is not None and not soft.any():
             return unchanged(BOKEH)
+        seen = lit if mask is None else inpainted(lit, (~mask).to(y))
         side = math.sqrt(y.shape[2] * y.shape[3])
         scale = max(side / POLAR_SIDE, 1) if family in POLAR else scale
         small, usual = downscale(seen, scale), MODEL_ERROR[fit.gamma != 1 or fit.camera]
