@@ -43,7 +43,8 @@ def test_the_true_kernel_ranks_first():
 
 def test_local_evidence_tells_rotation_zoom_and_defocus_apart():
     blurs = [Rotation(5), Zoom(1.2), Convolution(disc_kernel(4).float())]
-    assert [np.argmax(local_evidence(measured(blur), blurs, 0.01)) for blur in blurs] == [0, 1, 2]
+    scores = [local_evidence(measured(blur), blurs, 0.01).mean((1, 2)) for blur in blurs]
+    assert [own.argmax() for own in scores] == [0, 1, 2]
 
 
 def test_only_what_no_blur_has_touched_is_an_outlier():

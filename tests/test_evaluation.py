@@ -116,7 +116,15 @@ def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tm
         assert (problem.blur, problem.y.shape) == ("auto", (1, 3, 48, 48))
         (case,) = (case for case in small_cases if [case.seed] == problem.seeds)
         assert torch.equal(problem.y, case.y)
-        assert set(vars(problem)) == {"y", "prior", "seeds", "blur", "callback", "progress"}
+        assert set(vars(problem)) == {
+            "y",
+            "prior",
+            "seeds",
+            "blur",
+            "callback",
+            "progress",
+            "marked",
+        }
         return Solution(problem.y + 0.2)
 
     entries = {name: ENTRIES[name] for name in ("input", "DDRM (true blur)")} | {"a|<b>": mine}

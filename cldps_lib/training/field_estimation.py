@@ -68,9 +68,9 @@ class FieldEstimation(Task):
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         numbers = window(step, self.batch, self.reuse, self.WINDOW, rng)
-        examples = [self._turned(number, int(rng.integers(8))) for number in numbers]
-        y, maps = (torch.stack(part).to(self.device) for part in zip(*examples, strict=True))
         with torch.autocast(self.device.type, enabled=False):  # the network has its own
+            examples = [self._turned(number, int(rng.integers(8))) for number in numbers]
+            y, maps = (torch.stack(part).to(self.device) for part in zip(*examples, strict=True))
             found = self.network(y)
         streaks, discs, trust = maps.split([2, 1, 1], 1)
         gaps = (found.streaks - streaks, found.discs - discs)

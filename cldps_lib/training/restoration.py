@@ -55,7 +55,7 @@ class Restoring(Task):
         super().__init__()
         self.network, self.photos, self.batch = network, photos, batch
         self.prior = Tiled(prior, rough=True)
-        self.estimator = estimator
+        self.estimator_on = estimator.to  # which keeps it out of the state that a run resumes from
         self.settings = {"task": "restoring", **photos.settings, "prior": fingerprint(prior)}
         self.settings |= {"batch": batch, "size": size}
         self.register_buffer("crops", torch.zeros(POOL * batch, MAPS + 3, size, size).half())
@@ -74,10 +74,13 @@ class Restoring(Task):
         self, rng: np.random.Generator, size: int
     ) -> tuple[Tensor, Tensor, Fit, int]:
         """The same for layers, whose field is estimated as blurfit does it."""
-        scene, y = any_layers(self.photos, rng, 2 * size, grey=rng.random() < 0.2)[:2]
+        scene, y = any_layers(self.photos, rng, max(2 * size, 96), grey=rng.random() < 0.2)[:2]
         y = developed(y.expand(-1, 3, -1, -1), rng).to(self.device)
         scene = scene.mean(1, keepdim=True) if (y == y[:, :1]).all() else scene
-        field, doubt = local_blur(self.estimator, y).field(), FIELD_ERROR * rng.lognormal(0, 0.2)
+        field, doubt = (
+            local_blur(self.estimator_on(self.device), y).field(),
+            FIELD_ERROR * rng.lognormal(0, 0.2),
+        )
         fit = Fit(field, estimate_noise(y[0]), processed(y[0]), doubt)
         return scene.expand_as(y), y, fit, FIELD_STEPS
 
