@@ -55,12 +55,12 @@ def _allowed(blur: str) -> tuple[str, ...]:
     return (blur,) if blur in KINDS else KINDS
 
 
-def _operator(fit: Fit, scale: float, y: Tensor) -> Operator:
-    """The fit's blur, in the picture's own pixels."""
+def _operator(fit: Fit, scale: float, small: Tensor) -> Operator:
+    """The blur that was fitted to a `small` copy of a picture, in the picture's own pixels."""
     blur = fit.blur
     if isinstance(blur, CameraPath):
-        blur = blur.scaled(scale).field((y.shape[2], y.shape[3]))
-    elif isinstance(blur, Convolution | Field) and scale > 1:
+        blur = blur.field((small.shape[2], small.shape[3]))
+    if isinstance(blur, Convolution | Field) and scale > 1:
         kernels = blur.kernels if isinstance(blur, Field) else blur.kernel
         blur = type(blur)(resampled(kernels, scale, round(kernels.shape[-1] * scale) | 1))
     return blur if fit.gamma == 1 else Exposure(blur)
@@ -81,7 +81,7 @@ class BlurFit(Settings):
     def search(self, denoise: Denoiser, y: Tensor, blur: str = "auto") -> Search:
         networks = _network(self.detector, Detector, y), _network(self.tracer, KernelEstimator, y)
         field = _network(self.field, FieldEstimator, y) if self.varying else None
-        return Search(denoise, *networks, field, _allowed(blur), self.rounds)
+        return Search(denoise, *networks, _allowed(blur), self.rounds, field_estimator=field)
 
     def _restore(self, problem: Problem, y: Tensor, seed: int) -> tuple[Tensor, Operator, Finding]:
         def unchanged(note: str) -> tuple[Tensor, Operator, Finding]:
@@ -130,7 +130,7 @@ class BlurFit(Settings):
         note = PARTLY.format(failed) if failed > SUSPECT else ""
         samples = frames[1:].clamp(0, 1) if self.samples else None
         noise = estimate_noise(select_patch(y, PATCH)[0])
-        return frames[:1], _operator(fit, scale, y), Finding(family, noise, note, samples)
+        return frames[:1], _operator(fit, scale, small), Finding(family, noise, note, samples)
 
     def __call__(self, problem: Problem) -> Solution:
         problem = replace(problem, prior=in_low_precision(problem.prior))

@@ -1,0 +1,138 @@
+"""Finding one kernel for a whole picture: candidates from all of it, from coarse to fine."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+from torch import Tensor
+
+from cldps_lib.diffusion import Denoiser
+from cldps_lib.estimation.classification import POLAR, classify, select_patch
+from cldps_lib.estimation.classifier import SIDE, Detector
+from cldps_lib.estimation.fit import Fit
+from cldps_lib.estimation.kernel_estimator import KernelEstimator
+from cldps_lib.estimation.kernel_refinement import FINE_POLISH, polished, refine_kernel
+from cldps_lib.estimation.kernel_search import (
+    blob,
+    learnt_kernels,
+    prior_odds,
+    shake_kernels,
+    without_noise,
+)
+from cldps_lib.estimation.noise import estimate_noise, processed
+from cldps_lib.estimation.ranking import rank_kernels
+from cldps_lib.estimation.selection import best_of, best_turn
+from cldps_lib.nn import downscale
+from cldps_lib.operators import Convolution, pruned, resampled
+from cldps_lib.operators.resampling import reach
+
+SEARCHED = 400  # px: kernels are sought with the picture at about this side
+NEARLY = 1.3  # a picture within this factor of a size is not resampled
+SPECK = 4  # taps: a kernel that reaches no farther needs a closer look
+WIDEST = 4.0  # px: the detector underrates a blob of a greater std, so it looks at half size
+FINEST = 2.6  # at or below this scale, polishing finds the rest
+POLISHED = 832  # px: the most that a kernel is polished on
+SUPPORT, SUPPORT_IF_SHARP = 0.1, 0.25  # nats that a blur needs, by the detector's verdict
+SHAKEN = 0.12  # and what a shake gets if the detector is sure of it: lamps spoil a likelihood
+SOFT = 1.2  # nats: with more, y lacks all fine detail, and any blob would outrank a thin path
+UNSUPPORTED = 0.08  # the model-error std of a kernel that explains y no better than no blur
+OCCAM = 50  # a blob has one parameter, so its chance counts this many times a free-form kernel's
+# How far the residual must speak against the expected tone curve. A shake needs no handicap.
+HANDICAP = {"gaussian": 0.2, "defocus": 0.2, "rotation": 0.5, "zoom": 0.5}
+CERTAIN = 0.999  # a chance at which the detector's proposal needs no rivals
+
+
+class Found(NamedTuple):
+    family: str
+    fit: Fit
+    scale: float  # the picture's pixels to one of the fit's
+    support: float = 0.0  # a kernel's, over no blur
+    shaken: float = 0.0  # the detector's chance of a shake
+
+
+def snapped(scale: float) -> float:
+    return scale if scale > NEARLY else 1
+
+
+@dataclass(frozen=True)
+class UniformSearch:
+    """The stages that find a kernel of the `allowed` kinds for y (1, 3, H, W)."""
+
+    denoise: Denoiser
+    detector: Detector
+    estimator: KernelEstimator
+    allowed: tuple[str, ...]
+    rounds: int  # of refinement with the prior
+    lit: Tensor | None = None  # y with its outliers, which may be lamps that drew the kernel
+
+    def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
+        """The best kernel at y's own scale, if it beats no blur."""
+        kinds = tuple(kind for kind in self.allowed if kind not in POLAR)
+        seen, noise = classify(self.detector, select_patch(y, 320), kinds), estimate_noise(y[0])
+        chances, candidates, odds = seen.chances, [], []
+        if chances["none"] > CERTAIN:
+            return None
+        if "motion" in kinds:
+            shakes = shake_kernels(self.estimator, self.denoise, y, noise)
+            odds += [chances["motion"] * own for own in prior_odds(shakes)]
+            if self.lit is not None:
+                lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
+                shakes += learnt_kernels(self.estimator, lit, noise)
+                odds += [chances["motion"]] * 2
+            candidates += [("motion", kernel) for kernel in shakes]
+        if "gaussian" in kinds or "defocus" in kinds:
+            disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
+            spread = seen.widths[1]
+            if spread > WIDEST and min(y.shape[2:]) >= SIDE:
+                spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
+            candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
+            odds.append(OCCAM * (1 - chances["motion"]))
+        best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
+        family, kernel = candidates[best]
+        backed = support + SHAKEN * chances["motion"] * (family == "motion")
+        needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]
+        if "none" in kinds and backed < needed:
+            return None
+        doubt = UNSUPPORTED * min(max(1 - backed / SUPPORT_IF_SHARP, 0), 1)
+        fit = Fit(Convolution(kernel), noise, None, doubt)
+        return Found(family, fit, scale, support, chances["motion"])
+
+    def coarse_to_fine(self, y: Tensor) -> Found | None:
+        """Look closer until a kernel is more than a speck, or stand back from a soft picture."""
+        scale = snapped(math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED)
+        while True:
+            found = self.kernel(select_patch(downscale(y, scale), 4 * SEARCHED // 3), scale)
+            soft = found and found.family == "motion" and found.support > SOFT
+            if soft and min(y.shape[2:]) >= scale * SEARCHED * 0.8:
+                return (
+                    self.kernel(select_patch(downscale(y, 2 * scale), SEARCHED), 2 * scale) or found
+                )
+            if scale <= FINEST or (
+                found and reach(cast(Convolution, found.fit.blur).kernel) > SPECK
+            ):
+                return found
+            scale = max(scale / FINEST, 2)
+
+    def refined_kernel(self, y: Tensor, found: Found, camera: bool | None) -> Found:
+        """The kernel at twice the search's resolution, and whether it acted on light."""
+        fit = replace(found.fit, camera=camera)
+        kernel, scale = cast(Convolution, fit.blur).kernel, snapped(found.scale / 2)
+        if found.family == "gaussian" and reach(kernel) > 2 * SPECK:  # it left no finer detail
+            scale = found.scale
+        finer = scale < found.scale
+        y = select_patch(downscale(y, scale), POLISHED)
+        if finer:
+            factor = found.scale / scale
+            kernel = resampled(kernel, factor, round(factor * len(kernel)) + 2 | 1)
+            noise = estimate_noise(y[0])
+            if found.family == "motion":
+                kernel = polished(without_noise(self.denoise, y, noise), kernel, FINE_POLISH)
+            fit = replace(fit, blur=Convolution(pruned(kernel)), noise=noise)
+        patch = select_patch(y, 4 * SEARCHED // 3)
+        if found.family == "motion":
+            fit = best_turn(self.denoise, patch, fit, cast(Convolution, fit.blur).kernel)
+        else:
+            fit = best_of(self.denoise, patch, [fit], HANDICAP[found.family])
+        if found.family == "motion" and not finer:  # the prior does no better than polishing
+            fit = refine_kernel(self.denoise, y, fit, self.rounds)
+        return Found(found.family, fit, scale)
