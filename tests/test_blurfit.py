@@ -218,10 +218,10 @@ def test_a_sharp_picture_comes_back_as_it_was():
         assert psnr(to_tensor(result.image) + 1e-4, x) > 38
 
 
-def test_a_picture_that_no_blur_explains_is_left_alone_with_a_note(sharp):
+def test_a_picture_that_no_kernel_explains_is_left_alone_with_a_note(sharp):
     y = measured(Convolution(torch.ones(1, 1)), sharp, 0.004)
     y[..., 128:] = measured(Convolution(disc_kernel(6)), sharp, 0.004)[..., 128:]
-    result = restore(to_pixels(y), blur="gaussian", **QUICK)
+    result = restore(to_pixels(y), blur="gaussian", varying=False, **QUICK)
     assert result.note
     assert psnr(to_tensor(result.image)[..., :110] + 1e-4, y[..., :110]) > 33
 

@@ -8,11 +8,13 @@ from torch import Tensor
 from cldps_lib.operators import convolve, fft_size, to_otf, to_psf
 
 
-def largest_eigenvalue(hessian: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+def largest_eigenvalue(
+    hessian: Callable[[Tensor], Tensor], like: Tensor, iterations: int = 8
+) -> Tensor:
     """By power iteration: one for a vector, or one (B, 1, 1) for each of B kernels."""
     axes, generator = (-2, -1)[-like.ndim :], torch.Generator().manual_seed(0)
     k = torch.rand(like.shape[-2:], generator=generator).to(like)
-    for _ in range(8):
+    for _ in range(iterations):
         k = hessian(k.expand_as(like))
         size = torch.linalg.vector_norm(k, dim=axes, keepdim=True).clamp(min=1e-12)
         k = k / size
@@ -57,8 +59,8 @@ class KernelFit:
     def gradient(self, k: Tensor) -> Tensor:
         return self.hessian(k) - self.target
 
-    def largest_curvature(self) -> Tensor:
-        return largest_eigenvalue(self.hessian, self.target)
+    def largest_curvature(self, iterations: int = 8) -> Tensor:
+        return largest_eigenvalue(self.hessian, self.target, iterations)
 
     def solve(self, k: Tensor, ridge: float, sparsity: float | Tensor, steps: int) -> Tensor:
         """Minimise U + ½·ridge·‖k‖² + sparsity·‖k‖₁ over k ≥ 0 from a start."""
