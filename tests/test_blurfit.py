@@ -19,6 +19,8 @@ from cldps_lib.estimation.classification import classify
 from cldps_lib.estimation.classifier import KINDS, Detector
 from cldps_lib.estimation.fit import VIEWS, Fit
 from cldps_lib.estimation.polar_search import refine_polar
+from cldps_lib.estimation.search import Search
+from cldps_lib.estimation.uniform_search import Found
 from cldps_lib.evaluation import aligned_psnr, psnr, registered_psnr, simulate
 from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import blurfit
@@ -218,12 +220,18 @@ def test_a_sharp_picture_comes_back_as_it_was():
         assert psnr(to_tensor(result.image) + 1e-4, x) > 38
 
 
-def test_a_picture_that_no_kernel_explains_is_left_alone_with_a_note(sharp):
+@pytest.mark.parametrize("varying", [True, False])
+def test_the_sharp_half_of_a_picture_stays_as_it_is(varying, sharp):
     y = measured(Convolution(torch.ones(1, 1)), sharp, 0.004)
     y[..., 128:] = measured(Convolution(disc_kernel(6)), sharp, 0.004)[..., 128:]
-    result = restore(to_pixels(y), blur="gaussian", varying=False, **QUICK)
-    assert result.note
-    assert psnr(to_tensor(result.image)[..., :110] + 1e-4, y[..., :110]) > 33
+    result = restore(to_pixels(y), blur="gaussian", varying=varying, **QUICK)
+    assert psnr(to_tensor(result.image)[..., :110] + 1e-4, y[..., :110]) > 35
+
+
+def test_a_picture_that_its_blur_does_not_explain_gets_a_note(sharp, monkeypatch):
+    wrong = Found("defocus", Fit(Convolution(disc_kernel(6, 15).float()), 0.004), 1)
+    monkeypatch.setattr(Search, "__call__", lambda self, y: wrong)
+    assert "does not explain" in restore(to_pixels(sharp), **QUICK).note
 
 
 def test_caution_makes_the_result_gentler(sharp):
