@@ -92,6 +92,7 @@ class _PlannedField(Planned):
     def __init__(self, field: Field, shape: Shape, margin: int, like: Tensor) -> None:
         self.shape, self.margin = shape, margin
         self.cells, self.otf = field.spectra(shape, like)
+        self.taper = self.cells.weights.sqrt()
         self.conjugate, self.otf_power = self.otf.conj().resolve_conj(), power(self.otf)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ class _PlannedField(Planned):
         return cells.scatter(spread, self.margin)
 
     def precondition(self, y: Tensor, ridge: float) -> Tensor:
-        cells, taper = self.cells, self.cells.weights.sqrt()
+        cells, taper = self.cells, self.taper
         sharpened = convolve(cells.cut(y) * taper, 1 / (self.otf_power + ridge), cells.size)
         return cells.join(sharpened.mul_(taper))
 
