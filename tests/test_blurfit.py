@@ -178,7 +178,7 @@ def test_a_curl_is_undone_the_right_way_round(sharp):
     y = measured(Exposure(Convolution(kernel)), sharp, 0.005)
     with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(selection, "TIE", math.inf)
-        fit = selection.best_turn(load_prior(), y, Fit(BLURS[3], 0.005), kernel.flip(0, 1))
+        fit = selection.best_turn(load_prior(), y, Fit(Convolution(kernel.flip(0, 1)), 0.005))
     assert fit.blur.kernel.equal(kernel)
     assert fit.gamma > 1
 

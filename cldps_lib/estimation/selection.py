@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from torch import Tensor
 
@@ -42,16 +43,15 @@ def _at_half_size(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
     return denoising_residual(denoise, downscale(y, 2), replace(fit, blur=halved(fit.blur)))
 
 
-def best_turn(denoise: Denoiser, y: Tensor, fit: Fit, kernel: Tensor) -> Fit:
-    """The fit with a shake's kernel, or with its half turn if a cartoon cannot tell the two apart.
+def best_turn(denoise: Denoiser, y: Tensor, fit: Fit) -> Fit:
+    """A shake's fit, with its kernel's half turn as a rival if a cartoon cannot tell the two apart.
 
     The tone curve is chosen with it, since the wrong one hides the difference.
     """
-    kernels, grey = (kernel, kernel.flip(0, 1)), standardised(y)
-    ours, turned = (cartoon_score(grey, k[None]) for k in kernels)
-    ways = [(Convolution(kernel), 0.0), (Convolution(kernels[1]), TURN)][
-        : 1 + (ours - turned < TIE)
-    ]
+    kernel, grey = cast(Convolution, fit.blur).kernel, standardised(y)
+    turned, ways = kernel.flip(0, 1), [(fit.blur, 0.0)]
+    if cartoon_score(grey, kernel[None]) - cartoon_score(grey, turned[None]) < TIE:
+        ways.append((Convolution(turned), TURN))
     fits = [(replace(fit, blur=b, gamma=gamma), cost) for b, cost in ways for gamma in (1, LIGHT)]
     return min(fits, key=lambda pair: _at_half_size(denoise, y, pair[0]) + pair[1])[0]
 

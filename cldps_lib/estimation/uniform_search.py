@@ -130,7 +130,7 @@ class UniformSearch:
             fit = replace(fit, blur=Convolution(pruned(kernel)), noise=noise)
         patch = select_patch(y, 4 * SEARCHED // 3)
         if found.family == "motion":
-            fit = best_turn(self.denoise, patch, fit, cast(Convolution, fit.blur).kernel)
+            fit = best_turn(self.denoise, patch, fit)
         else:
             fit = best_of(self.denoise, patch, [fit], HANDICAP[found.family])
         if found.family == "motion" and not finer:  # the prior does no better than polishing
