@@ -30,8 +30,8 @@ NOISY = 0.008  # above this std, cartoons are drawn of the denoised picture
 HAZE = 0.03  # of its peak: the estimator spreads its doubt over taps fainter than this
 POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
 SOURCES = (0, 1, 0, 0, 2)  # of each of `shake_kernels`: two of one source agree by descent
-TRUST = (2, 2, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
-AGREED = 2.5  # the log odds of a kernel that another source found too
+TRUST = (3, 3, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
+AGREED = 1.0  # the log odds of a kernel that another source found too
 SAME = 0.96  # a cosine above which two kernels are taken for one
 COARSE_TO_FINE = OpenL0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
 

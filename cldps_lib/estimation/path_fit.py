@@ -17,7 +17,7 @@ from cldps_lib.estimation.kernel_refinement import FAINT, despeckled
 from cldps_lib.estimation.l0_kernel import OpenL0Kernel, standardised
 from cldps_lib.operators import CameraPath, Canvas, pruned, resampled
 from cldps_lib.operators.cells import grid_of
-from cldps_lib.operators.resampling import Splat, tangents, trimmed
+from cldps_lib.operators.resampling import Splat, rms_radius, tangents, trimmed
 
 POWERS = [(i, degree - i) for degree in (1, 2, 3) for i in range(degree + 1)]
 TILES = 5  # along a side, unless the kernel is too long for so many
@@ -45,8 +45,7 @@ class RollingKernel:
     @classmethod
     def level(cls, kernel: Tensor) -> "RollingKernel":
         """One that does not roll."""
-        squares = (torch.arange(len(kernel)).to(kernel) - len(kernel) // 2) ** 2
-        spread = ((kernel.sum(0) + kernel.sum(1)) @ squares).sqrt().item()
+        spread = rms_radius(kernel).item()
         return cls(kernel, kernel.new_zeros(len(POWERS)), max(spread, 0.5))
 
     def scaled(self, factor: float) -> "RollingKernel":

@@ -87,7 +87,8 @@ class UniformSearch:
                 spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
             candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
             odds.append(OCCAM * (1 - chances["motion"]))
-        best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
+        kernels, last = [kernel for _, kernel in candidates], candidates[-1][0]
+        best, support = rank_kernels(y, kernels, noise, odds, blob=last != "motion")
         family, kernel = candidates[best]
         backed = support + SHAKEN * chances["motion"] * (family == "motion")
         needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]

@@ -30,6 +30,12 @@ def centroid(k: Tensor) -> Tensor:
     return torch.stack([k.sum(-1) @ axis, k.sum(-2) @ axis], -1)
 
 
+def rms_radius(k: Tensor) -> Tensor:
+    """The root mean square distance (…) of unit-sum kernels' taps from their centres of mass."""
+    squares = (torch.arange(k.shape[-1]).to(k) - k.shape[-1] // 2) ** 2
+    return ((k.sum(-1) + k.sum(-2)) @ squares - centroid(k).square().sum(-1)).clamp(min=0).sqrt()
+
+
 def linear(distance: Tensor) -> Tensor:
     return (1 - distance.abs()).clamp(min=0)
 
