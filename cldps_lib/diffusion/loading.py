@@ -23,7 +23,7 @@ class Tiled(nn.Module):
         super().__init__()
         self.prior, self.rough = prior, rough
 
-    def forward(self, x: Tensor, sigma: float) -> Tensor:
+    def forward(self, x: Tensor, sigma: float | Tensor) -> Tensor:
         with mixed_precision(x.device, cpu=self.rough):
             return tiled(lambda tile: self.prior(tile, sigma), x, size=512, overlap=32)
 
