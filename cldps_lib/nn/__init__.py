@@ -1,9 +1,21 @@
 """What networks are built from and run with. It knows nothing of blurs, data or training."""
 
 from cldps_lib.nn.augmentation import dihedral, recolour, undo_dihedral
-from cldps_lib.nn.devices import gathered, join_group, mixed_precision, pick_device, seeded
+from cldps_lib.nn.devices import (
+    everyones,
+    full_precision,
+    gathered,
+    join_group,
+    mixed_precision,
+    own,
+    own_noise,
+    pick_device,
+    seeded,
+)
 from cldps_lib.nn.filters import (
+    alike,
     downscale,
+    inpainted,
     laplacian,
     pad_reflect,
     pad_to_multiple,

@@ -1,12 +1,18 @@
 """Small operations on pictures (B, C, H, W): padding, resizing, windows and derivatives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 LUMA = (0.299, 0.587, 0.114)  # the colours' shares of the brightness
+
+
+def alike(x: Tensor) -> dict[str, Any]:
+    """The arguments that make a new tensor on the device of x, which saves an upload."""
+    return {"dtype": x.dtype, "device": x.device}
 
 
 def reflect(index: Tensor, size: int) -> Tensor:
@@ -43,12 +49,12 @@ def downscale(x: Tensor, factor: float) -> Tensor:
 
 def sine_window(shape: Sequence[int], like: Tensor) -> Tensor:
     """Half a sine wave along each of two axes. Its square is Hann's window."""
-    return torch.outer(*(torch.signal.windows.cosine(side).to(like) for side in shape))
+    return torch.outer(*(torch.signal.windows.cosine(side, **alike(like)) for side in shape))
 
 
 def ramp_window(shape: Sequence[int], width: float, like: Tensor) -> Tensor:
     """1, but for a linear fall to 0 over the outermost `width` samples of each of two axes."""
-    ramps = (torch.arange(side).to(like) + 0.5 for side in shape)
+    ramps = (torch.arange(side, **alike(like)) + 0.5 for side in shape)
     return torch.outer(*((torch.minimum(r, r.flip(0)) / width).clamp(max=1) for r in ramps))
 
 
@@ -64,4 +70,15 @@ def power(spectra: Tensor) -> Tensor:
 
 def per_picture(sigma: float | Tensor, x: Tensor) -> Tensor:
     """One noise level, or one for each picture of x, as (B, 1, 1, 1)."""
-    return torch.as_tensor(sigma).to(x).reshape(-1, 1, 1, 1).expand(len(x), 1, 1, 1)
+    if not isinstance(sigma, Tensor):
+        return x.new_full((len(x), 1, 1, 1), sigma)
+    return sigma.to(x).reshape(-1, 1, 1, 1).expand(len(x), 1, 1, 1)
+
+
+def inpainted(y: Tensor, seen: Tensor) -> Tensor:
+    """y, filled in smoothly where `seen` (1, 1, H, W), from 0 to 1, says that it is unknown."""
+    if max(y.shape[2:]) == 1:
+        return y
+    sums, shares = (F.avg_pool2d(z, 2, ceil_mode=True) for z in (y * seen, seen))
+    coarse = inpainted(sums / shares.clamp(min=1e-6), (4 * shares).clamp(max=1))
+    return F.interpolate(coarse, y.shape[2:], mode="bilinear").lerp_(y, seen)
