@@ -21,8 +21,8 @@ from cldps_lib.images import files
 from cldps_lib.images.files import PathLike
 from cldps_lib.nn import seeded
 
-FORMAT = 1
-STORED_AS = {"measurement_encoder": "tower", "momentum_encoder": "follower"}  # in format 1's keys
+FORMAT = 2
+STORED_AS = {"measurement_encoder": "tower", "momentum_encoder": "follower"}  # in the files' keys
 SHIPPED = Path(__file__).parent / "weights"
 
 
@@ -43,6 +43,24 @@ Device = torch.device | str
 
 def _renamed(key: str, names: Mapping[str, str]) -> str:
     return re.sub(r"\w+(?=\.)", lambda word: names.get(word[0], word[0]), key)
+
+
+def _from_format_1(tensors: dict[str, Tensor], header: dict[str, Any]) -> dict[str, Tensor]:
+    """A dense encoder's filters and trust become its critic's, whose networks start neutral."""
+    config = header.get("config") or header.get("identity") or {}
+    if "config" in header:
+        config.pop("point", None)
+    if "cell_width" not in config:
+        return tensors
+    config.pop("temperature", None)
+    kept = {key: tensor for key, tensor in tensors.items() if not key.endswith("dictionary")}
+    return {re.sub(r"(filters|trust)$", r"critic.\1", key): tensor for key, tensor in kept.items()}
+
+
+def fill(module: nn.Module, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    """Load a file's tensors into a module. Format 1 lacks a critic's networks."""
+    fresh = module.state_dict() if header["format"] == 1 else {}
+    module.load_state_dict({k: t for k, t in fresh.items() if "critic." in k} | dict(tensors))
 
 
 def write(path: PathLike, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
@@ -72,7 +90,8 @@ def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{FORMAT}. Upgrade cldps."
         )
     names = {stored: name for name, stored in STORED_AS.items()}
-    return {_renamed(key, names): tensor for key, tensor in tensors.items()}, header
+    tensors = {_renamed(key, names): tensor for key, tensor in tensors.items()}
+    return _from_format_1(tensors, header) if header["format"] == 1 else tensors, header
 
 
 def save(network: Network, path: PathLike, half: bool = False) -> None:
@@ -96,7 +115,7 @@ def load(path: PathLike, *classes: type[N]) -> N:
     try:
         with seeded(0):
             network = by_kind[header["kind"]](**header["config"])
-        network.load_state_dict(tensors)
+        fill(network, tensors, header)
         network.history = header["training"]
     except (KeyError, RuntimeError, TypeError) as error:
         raise InputError(f"{path} does not match its own configuration. Copy it again.") from error

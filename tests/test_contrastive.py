@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from cldps_lib.contrastive import (
     ColourHead,
-    DenseEncoder,
     MoCo,
     PatchEncoder,
     load_encoder,
@@ -22,7 +21,7 @@ from cldps_lib.contrastive import (
 )
 from cldps_lib.contrastive.patches import cut_patches
 from cldps_lib.datasets import toy
-from cldps_lib.datasets.pairs import Pairs
+from cldps_lib.datasets.pairs import Pairs, turned
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import alpha_bars, gradient
 from cldps_lib.methods import Problem, configure, solve
@@ -93,18 +92,6 @@ def test_a_guidance_step_raises_the_similarity(sampler, dictionary):
     assert after > before
 
 
-def test_a_full_dense_step_lands_on_the_measurement_encoders_output():
-    encoder, x = DenseEncoder().eval(), 0.4 + 0.05 * torch.rand(1, 3, 30, 41)
-    y = x + 0.03 * torch.randn_like(x)
-    keys, queries = encoder.keys(y), encoder.encode(x, 0.05, False)[0]
-    torch.testing.assert_close(
-        torch.cat([keys, queries]).norm(dim=2).flatten(), torch.ones(2 * keys.shape[1])
-    )
-    uphill = gradient(lambda z: similarity(encoder.encode(z, 50.0, False)[0], keys), x)
-    moved = x + encoder.step_size(keys.shape[1]) * uphill
-    torch.testing.assert_close(moved, encoder.read(y), atol=1e-3, rtol=0)
-
-
 def test_the_colour_head_can_learn_a_dark_picture():
     head, features, dark = ColourHead(4), torch.randn(1, 4, 2, 2), torch.full((1, 3, 8, 8), -0.9)
     optimiser = torch.optim.Adam(head.parameters(), 0.02)
@@ -137,9 +124,10 @@ def test_a_patchs_feature_ignores_its_batch_mates_even_in_training(backbone):
 
 def test_query_and_key_views_show_the_same_places_of_x_and_y(photos):
     rng = np.random.default_rng(0)
-    x, y = Pairs(Photos(photos), {("benchmark", "none"): 1}, size=96).batch(0, 3, rng)
+    stream = Pairs(Photos(photos), {("benchmark", "none"): 1}, size=96).stream(3, lambda: "cpu")
+    x, y = turned(stream.draw(0, rng))
     assert (y - x).std() == pytest.approx(0.02, rel=0.05)  # the same place, turn and colours
-    queries, keys = PatchEncoder("small").views(x, 1 - x, rng)
+    queries, keys = PatchEncoder("small").views(x, 1 - x, [rng] * 3)
     assert queries.shape == (12, 3, 64, 64)
     torch.testing.assert_close(keys, 1 - queries)  # the same places, each of its own picture
 

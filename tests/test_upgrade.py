@@ -8,21 +8,26 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 from test_training import TINY
 
-from cldps_lib import checkpoints
+from cldps_lib import InputError, checkpoints, restore
+from cldps_lib.contrastive import load_encoder
 from cldps_lib.datasets.samples import sample_pictures
-from cldps_lib.evaluation import paired, read_table, simulate, summarise, sweep
+from cldps_lib.evaluation import paired, psnr, read_table, simulate, summarise, sweep
+from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.recipes import train_recipe
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
-RECIPES = {name: TINY[name] for name in TINY if name not in ("field", "restorer")} | {
+RECIPES = {name: TINY[name] for name in TINY if name not in ("field", "restorer", "encoder")} | {
     "voice": {"batch": 1}
 }
 WRITE = """
-import shutil, sys
+import shutil, sys, torch
+from cldps_lib.contrastive import load_encoder
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.recipes import train_recipe
 from cldps_lib.samples import sample_pictures
@@ -33,6 +38,9 @@ for name, settings in {recipes}.items():
         shutil.copy(f"{{name}}.{{suffix}}", f"longer-{{name}}.{{suffix}}")
     train_recipe(name, data, f"longer-{{name}}.safetensors", 3, progress=False, **settings)
 train_recipe("kernels", sys.argv[1], "net.v1", 1, batch=2)
+train_recipe("encoder", sys.argv[1], "encoder.safetensors", 2, batch=2, size=32)
+y = sample_pictures(1, 128)["astronaut"]
+torch.save(load_encoder("encoder.safetensors").read(y), "read.pt")
 sweep({{"=a": "input", "b": "denoised"}}, simulate(sample_pictures(2, 32), ["zoom"]), "sweep")
 """
 
@@ -48,11 +56,22 @@ def stored(photos, tmp_path_factory):
     return folder
 
 
+def test_a_dense_encoder_keeps_its_weights_and_history_and_guides(stored, photos):
+    path, x = stored / "encoder.safetensors", sample_pictures(1, 128)["astronaut"]
+    direct = restore(to_pixels(x), "direct", encoder=path).image
+    torch.testing.assert_close(to_tensor(direct), torch.load(stored / "read.pt").clamp(0, 1))
+    old, new = load_file(path), load_encoder(path)
+    assert torch.equal(new.critic.trust, old["trust"])
+    assert torch.equal(new.critic.filters, old["filters"])
+    assert new.history[-1]["task"] == "contrast"
+    assert psnr(to_tensor(restore(to_pixels(x), "cldps", encoder=path).image), x) > 27
+    with pytest.raises(InputError, match="trained with other settings"):
+        train_recipe("encoder", photos, path, 3, batch=2, size=32)
+
+
 def test_everything_opens_and_resumes(stored, photos):
     for name, settings in RECIPES.items():
         data, path = ROOT / "data" if name == "voice" else photos, stored / f"{name}.safetensors"
-        if name == "encoder":  # it learns around a prior, which must be the one that it began with
-            settings = settings | {"prior": stored / "cldps_lib/weights/prior.safetensors"}
         resumed = train_recipe(name, data, path, 3, device="cpu", **settings)
         theirs = checkpoints.load(stored / f"longer-{name}.safetensors", type(resumed))
         assert resumed.history[-1]["steps"] == 3

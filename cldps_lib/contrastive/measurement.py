@@ -1,7 +1,7 @@
 """The measurement encoder: what the dense encoder reads out of a blurred picture y.
 
 It has no model of the blur. An equaliser looks at power spectra and predicts a filter for
-each neighbourhood at a quarter of the resolution; a small U-Net then corrects the filtered
+each neighbourhood, on a grid of cells; a small U-Net then corrects the filtered
 picture. A plain network must learn to recognise a blur and to filter for it in the same weights,
 which takes far longer than predicting gains for a filter that is already there.
 """
@@ -18,6 +18,7 @@ from cldps_lib.nn import (
     downscale,
     gated,
     laplacian,
+    mixed_precision,
     pad_reflect,
     pad_to_multiple,
     power,
@@ -27,7 +28,6 @@ from cldps_lib.nn import (
     zeroed,
 )
 
-CELL = 4  # px in a cell, the unit of the quarter-size grid
 HOP, WINDOW = 8, 32  # cells between neighbourhoods, and across one
 BINS = WINDOW * (WINDOW // 2 + 1)
 HINTS = 8  # channels that the equaliser passes on to the U-Net
@@ -36,6 +36,12 @@ HINTS = 8  # channels that the equaliser passes on to the U-Net
 def _windows(x: Tensor, hop: int) -> Tensor:
     """(B, C, rows, columns, WINDOW, WINDOW) views of a padded picture."""
     return x.unfold(2, WINDOW, hop).unfold(3, WINDOW, hop)
+
+
+def _places(x: Tensor) -> Tensor:
+    """Each pixel's row and column (1, 2, H, W), from −1 to 1."""
+    axes = (torch.linspace(-1, 1, side, dtype=x.dtype, device=x.device) for side in x.shape[2:])
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"))[None]
 
 
 def _detail(x: Tensor) -> Tensor:
@@ -99,10 +105,9 @@ class Equaliser(nn.Module):
         return h + self.overall(overall)[..., None, None]
 
     def forward(self, y: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
-        """The change to `low`, the quarter-size y, and hints for each of its cells."""
-        rows, columns = (torch.linspace(-1, 1, side // HOP).to(y) for side in low.shape[-2:])
-        place = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))[None]
-        detail = _detail(downscale(y.mean(1, keepdim=True), 2))
+        """The change to `low`, which is y with a pixel for each cell, and hints for each cell."""
+        place = _places(low[..., ::HOP, ::HOP])
+        detail = _detail(resize(y.mean(1, keepdim=True), [2 * side for side in low.shape[2:]]))
         shared, seen = self.polar(detail)
         h = self._describe(detail, low, place) + self.from_polar(seen)[..., None, None]
         h = voted(h, place, self.neighbours, self.votes)
@@ -114,39 +119,53 @@ class Equaliser(nn.Module):
     @staticmethod
     def _reach(like: Tensor) -> Tensor:
         """Scales the gains by frequency: no blur changes the mean, and little changes near it."""
-        rows, columns = torch.fft.fftfreq(WINDOW), torch.fft.rfftfreq(WINDOW)
+        rows, columns = (
+            f(WINDOW, device=like.device) for f in (torch.fft.fftfreq, torch.fft.rfftfreq)
+        )
         reach = (4 * torch.hypot(rows[:, None], columns)).clamp(max=0.7)
         return reach.flatten().repeat_interleave(2).to(like)[:, None, None]
 
 
 class MeasurementEncoder(nn.Module):
-    """Maps y (B, 3, H, W) to a picture-shaped map, which the encoder turns into keys."""
+    """Maps y (B, 3, H, W) to a sharper picture. A `cell` is 4 px, or 1 in a small picture."""
 
-    def __init__(self, width: int = 96, depth: int = 4, cell_width: int = 32) -> None:
+    def __init__(
+        self, width: int = 96, depth: int = 4, cell_width: int = 32, cell: int = 4
+    ) -> None:
         super().__init__()
-        self.equaliser = Equaliser(width, depth)
-        widths = (cell_width, 3 * cell_width // 2, 2 * cell_width)
-        cell = 3 * CELL**2
-        self.unet = UNet(cell + 3 + HINTS, cell + 2, widths, (2, 1, 2), context=HINTS)
+        self.cell, self.equaliser = cell, Equaliser(width, depth)
+        widths, values = (cell_width, 3 * cell_width // 2, 2 * cell_width), 3 * cell**2
+        if cell == 1:
+            self.unet = UNet(4 * (8 + HINTS), 12, widths, (3, 1, 1), context=HINTS)
+        else:
+            self.unet = UNet(values + 3 + HINTS, values + 2, widths, (2, 1, 2), context=HINTS)
 
     def equalise(self, y: Tensor) -> Tensor:
         """For each cell of y: its colour, the equaliser's change to it, and the hints."""
-        low = downscale(y, CELL)
+        low = downscale(y, self.cell)
         return torch.cat([low, *self.equaliser(y, low)], 1)
+
+    def _refine_pixels(self, y: Tensor, change: Tensor, hints: Tensor) -> Tensor:
+        seen = torch.cat([3 * (y - MEAN), 8 * change, hints, _places(y).expand_as(y[:, :2])], 1)
+        with mixed_precision(y.device, cpu=self.training):
+            out = self.unet(F.pixel_unshuffle(seen, 2), hints.mean((2, 3)))
+        return y + change + F.pixel_shuffle(out.to(y), 2) / 10
 
     def refine(self, y: Tensor, cells: Tensor) -> Tensor:
         """The local part, which training runs on crops of y and its cells."""
-        low, change, hints = cells.split([3, 3, HINTS], 1)
+        (low, change, hints), cell = cells.split([3, 3, HINTS], 1), self.cell
+        if cell == 1:
+            return self._refine_pixels(y, change, hints)
         coarse, middle = resize(low, y.shape[2:]), resize(downscale(y, 2), y.shape[2:])
-        seen = F.pixel_unshuffle(10 * (y - coarse) + (coarse - MEAN), CELL)
+        seen = F.pixel_unshuffle(10 * (y - coarse) + (coarse - MEAN), cell)
         out = self.unet(torch.cat([seen, 8 * change, hints], 1), hints.mean((2, 3)))
         # Where y is blurred its two finest bands are mere noise, and gates shut them.
-        keep = F.interpolate(out[:, :2], scale_factor=CELL, mode="bilinear") + 0.5
+        keep = F.interpolate(out[:, :2], scale_factor=cell, mode="bilinear") + 0.5
         detail = keep[:, :1] * (middle - coarse) + keep[:, 1:] * (y - middle)
         return (
-            coarse + resize(change, y.shape[2:]) + detail + F.pixel_shuffle(out[:, 2:], CELL) / 20
+            coarse + resize(change, y.shape[2:]) + detail + F.pixel_shuffle(out[:, 2:], cell) / 20
         )
 
     def forward(self, y: Tensor) -> Tensor:
-        padded = pad_to_multiple(y, CELL * HOP)
+        padded = pad_to_multiple(y, self.cell * HOP)
         return self.refine(padded, self.equalise(padded))[..., : y.shape[2], : y.shape[3]]

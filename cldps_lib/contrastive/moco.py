@@ -6,12 +6,13 @@ import copy
 import math
 
 import torch
-import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from cldps_lib.contrastive.encoder import Encoder, logits
+from cldps_lib.contrastive.patches import PatchEncoder
+from cldps_lib.contrastive.similarity import logits
+from cldps_lib.nn import everyones, own
 
 
 class MoCo(nn.Module):
@@ -19,7 +20,7 @@ class MoCo(nn.Module):
 
     queue: Tensor
 
-    def __init__(self, encoder: Encoder, size: int, momentum: float) -> None:
+    def __init__(self, encoder: PatchEncoder, size: int, momentum: float) -> None:
         super().__init__()
         self.momentum_encoder, self.momentum = (
             copy.deepcopy(encoder).requires_grad_(False),
@@ -32,24 +33,23 @@ class MoCo(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
         """InfoNCE: each query (N, d) must find its key (N, d) among the others and the queue."""
-        self.latest = keys.detach()
+        self.latest = everyones(keys)
         with torch.autocast(queries.device.type, enabled=False):
             others = torch.cat([self.latest, self.queue])
-            scores = logits(queries, self.latest, others, self.momentum_encoder.temperature)
-        scores[:, 1:].diagonal().fill_(-math.inf)  # its own key stands first, and only there
+            scores = logits(queries, keys.detach(), others, self.momentum_encoder.temperature)
+        first = own(range(len(self.latest)))[0]
+        scores[:, 1 + first :].diagonal().fill_(
+            -math.inf
+        )  # its own key stands first, and only there
         return -scores.log_softmax(1)[:, 0].mean()
 
     @torch.no_grad()
-    def update(self, encoder: Encoder) -> None:
+    def update(self, encoder: PatchEncoder) -> None:
         slow, fast = (list(one.parameters()) for one in (self.momentum_encoder, encoder))
         get_ema_multi_avg_fn(self.momentum)(slow, fast, None)
-        everyone = [self.latest]
-        if dist.is_initialized():
-            everyone = [torch.empty_like(self.latest) for _ in range(dist.get_world_size())]
-            dist.all_gather(everyone, self.latest)
-        self.queue.copy_(torch.cat([*everyone, self.queue])[: len(self.queue)])
+        self.queue.copy_(torch.cat([self.latest, self.queue])[: len(self.queue)])
         # A few keys a step, so that the dictionary spans many pictures.
-        few = self.latest[torch.randperm(len(self.latest))[:32]]
+        few = self.latest[:: max(len(self.latest) // 32, 1)][:32]
         encoder.dictionary.copy_(torch.cat([few, encoder.dictionary])[: len(encoder.dictionary)])
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cldps_lib.nn import gated, power, sine_window, zeroed
+from cldps_lib.nn import alike, gated, power, sine_window, zeroed
 
 SIDE = 128  # of the pieces of the half-size picture whose spectra are averaged
 ANGLES, RADII = 48, 48
@@ -22,8 +22,8 @@ def _polar_power(detail: Tensor) -> Tensor:
     spectra = torch.fft.fft2(pieces * sine_window((SIDE, SIDE), detail) ** 0.4)
     mean = power(spectra).mean((1, 2)) / min(height, SIDE) / min(width, SIDE)
     mean = torch.fft.fftshift(mean, (1, 2))[:, None, 1:, 1:]
-    angles = torch.arange(3 * ANGLES).to(detail) * torch.pi / (3 * ANGLES)
-    radii = torch.linspace(1.5 / 63, 1, 2 * RADII).to(detail)[:, None]
+    angles = torch.arange(3 * ANGLES, **alike(detail)) * torch.pi / (3 * ANGLES)
+    radii = torch.linspace(1.5 / 63, 1, 2 * RADII, **alike(detail))[:, None]
     grid = torch.stack([radii * angles.cos(), radii * angles.sin()], -1)
     fine = F.grid_sample(mean, grid.expand(len(mean), -1, -1, -1), align_corners=True)
     return (F.avg_pool2d(fine.roll(1, -1), (2, 3))[:, 0] + 1e-4).log() / 2 + 3
@@ -57,8 +57,8 @@ class PolarGains(nn.Module):
         """The gains, and a summary (B, width) of what was seen."""
         h = self.layers(_polar_power(detail))
         gains = self.gains(h).to(detail)
-        rows = torch.fft.fftfreq(self.window).to(detail)[:, None]
-        columns = torch.fft.rfftfreq(self.window).to(detail)
+        rows = torch.fft.fftfreq(self.window, **alike(detail))[:, None]
+        columns = torch.fft.rfftfreq(self.window, **alike(detail))
         angle = torch.atan2(rows, columns) % torch.pi / torch.pi
         grid = 2 * torch.stack([angle, 2 * torch.hypot(rows, columns)], -1) - 1
         wrapped = torch.cat([gains, gains[..., :1]], -1)[:, None]

@@ -76,6 +76,20 @@ def gaussian_spectrum() -> Tensor:
     return 0.02 / (gradient_power((SIDE, SIDE), torch.empty(0)) + 0.01)
 
 
+def gaussian_denoiser(x: Tensor, sigma: float | Tensor) -> Tensor:
+    """The Gaussian toy's exact prior, for x = x₀ + σn: Wiener's filter."""
+    power = gaussian_spectrum().to(x)
+    return torch.fft.irfft2(torch.fft.rfft2(x) * power / (power + sigma**2))
+
+
+def gaussian_pairs(numbers: np.ndarray, rng: np.random.Generator) -> Drawn:
+    """x₀ and y of the Gaussian toy."""
+    kernels, _, _, white = _draws(numbers, 0 * numbers, rng, 2)
+    x_0 = gaussian_spectrum().sqrt() * torch.fft.rfft2(white[0])
+    y = torch.fft.irfft2(to_otf(kernels, (SIDE, SIDE)) * x_0) + GAUSSIAN_NOISE * white[1]
+    return torch.fft.irfft2(x_0), y
+
+
 def gaussian_toy(numbers: np.ndarray, t: np.ndarray, rng: np.random.Generator) -> Drawn:
     """A Gaussian x₀ and y = Hx₀ + noise, so the ∇ log p(y | x_t) that a sampler needs is exact."""
     kernels, signal, sigma, white = _draws(numbers, t, rng, 3)

@@ -9,10 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.contrastive import Encoder, PatchEncoder, log_softmax, logits, similarity
-from cldps_lib.datasets.toy import HELD_OUT, TRAINING, Toy
+from cldps_lib.contrastive import PatchEncoder, log_softmax, logits, similarity
+from cldps_lib.datasets.toy import HELD_OUT, TRAINING, Toy, gaussian_denoiser, gaussian_toy
 from cldps_lib.diffusion import Noise, alpha_bars, gradient
 from cldps_lib.evaluation.cases import Case
+from cldps_lib.evaluation.runs import restored_picture
+from cldps_lib.images.files import PathLike
+from cldps_lib.training.toy import ToyCritic
 
 
 def angle(a: Tensor, b: Tensor) -> Tensor:
@@ -65,6 +68,22 @@ def gradient_check(
     return pd.concat(tables, ignore_index=True)
 
 
+@torch.no_grad()
+def critic_check(critic: ToyCritic, times: Sequence[int], count: int) -> pd.DataFrame:
+    """The same two measures for the default critic, on the Gaussian toy's same pictures."""
+    tables = []
+    for seed, t in enumerate(map(int, times)):
+        rng, numbers = np.random.default_rng([seed, t]), TRAINING + np.arange(count) % HELD_OUT
+        x_t, y, true = gaussian_toy(numbers, np.full(count, t), rng)
+        signal, noise = alpha_bars()[t].sqrt().item(), (1 - alpha_bars()[t]).sqrt().item()
+        sigma = noise / signal
+        # By Tweedie's formula, a shift of the estimate is σ² times a gradient in the state.
+        ours = critic.shift(gaussian_denoiser(x_t / signal, sigma), y, sigma) / sigma**2 / signal
+        measures = {"angle": angle(ours, true), "ratio": _length(ours) / _length(true)}
+        tables.append(pd.DataFrame({"t": t, "sigma": noise, "picture": range(count)} | measures))
+    return pd.concat(tables, ignore_index=True)
+
+
 def denominator_ratios(
     encoder: PatchEncoder, toy: Toy, times: Sequence[int], count: int, dictionary: int = 256
 ) -> pd.DataFrame:
@@ -82,21 +101,28 @@ def denominator_ratios(
     return pd.concat(tables, ignore_index=True)
 
 
-def guidance_spread(encoder: Encoder, case: Case, sigma: float) -> float:
+def colour_shift(table: pd.DataFrame, cases: Sequence[Case], folder: PathLike) -> list[float]:
+    """For each row of a sweep, the RMS error of its result's mean colour, in levels of 255."""
+    truths = {case.picture: case.x for case in cases}
+    errors = (restored_picture(folder, k) - truths[p] for k, p in table[["key", "picture"]].values)
+    return [255 * error.mean((2, 3)).square().mean().sqrt().item() for error in errors]
+
+
+def guidance_spread(encoder: PatchEncoder, case: Case, sigma: float) -> float:
     """The guidance gradient's variance over 8 draws of the state's noise, over its squared mean."""
     noise = Noise([case.seed]).like(case.x.expand(1, 8, -1, -1, -1))[0]
     device = encoder.dictionary.device
     score = partial(similarity, keys=encoder.keys(case.y.to(device)))
     states = (case.x + sigma * noise).to(device)
-    uphill = gradient(lambda x: score(encoder.encode(x, sigma, noisy=True)[0]), states)
+    uphill = gradient(lambda x: score(encoder.queries(x, sigma)), states)
     return (uphill.var(0).sum() / uphill.mean(0).square().sum()).item()
 
 
 @torch.no_grad()
-def retrieval(encoder: Encoder, cases: Sequence[Case], sigma: float = 0.25) -> float:
+def retrieval(encoder: PatchEncoder, cases: Sequence[Case], sigma: float = 0.25) -> float:
     """The share of noisy patches whose most similar key, among all the cases', is their own."""
     x, y = (torch.cat([getattr(c, part) for c in cases]).to(encoder.dictionary) for part in "xy")
     state = x + sigma * Noise([case.seed for case in cases]).like(x)
-    queries, keys = encoder.encode(state, sigma, noisy=True)[0], encoder.keys(y)
+    queries, keys = encoder.queries(state, sigma), encoder.keys(y)
     nearest = (queries.flatten(0, 1).double() @ keys.flatten(0, 1).double().T).argmax(1).cpu()
     return (nearest == torch.arange(len(nearest))).float().mean().item()

@@ -15,7 +15,8 @@ from cldps_lib.errors import DivergenceError, InputError
 from cldps_lib.images.files import check_destination
 
 CURVE_POINTS = 100
-LATER_SETTINGS = ("data_contents", "start_contents")  # which release 0.2 did not record
+LATER_SETTINGS = ("data_contents", "start_contents", "cell", "field")  # older files lack them
+FREE = ("warmup", "processes")  # which may change as a run goes on
 
 
 class State:
@@ -45,7 +46,7 @@ class State:
             *earlier, last = checkpoints.read(self.path)[1]["training"]
         except (KeyError, ValueError):
             return False
-        settings = last.keys() - {"steps", "minutes", "curves", *LATER_SETTINGS}
+        settings = last.keys() - {"steps", "minutes", "curves", *LATER_SETTINGS, *FREE}
         alike = all(last[name] == header["identity"].get(name) for name in settings)
         starts = [[run["steps"], run["minutes"]] for run in earlier] or None
         return alike and starts == header["identity"]["start"] and last["steps"] <= header["step"]
@@ -67,7 +68,9 @@ class State:
             raise InputError(exists if self.path.exists() else other)
         now = self.identity
         before = {name: now.get(name) for name in LATER_SETTINGS} | header["identity"]
-        if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+        if changed := [
+            name for name in now if name not in FREE and before.get(name) != now.get(name)
+        ]:
             raise InputError(
                 f"{self.path} was trained with other settings ({', '.join(changed)}). Choose "
                 f"another name, or delete it and {stored.name}."
@@ -76,7 +79,7 @@ class State:
         for key, tensor in tensors.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor
-        self.task.load_state_dict(groups.pop("task"))
+        checkpoints.fill(self.task, groups.pop("task"), header)
         self.losses = {name: values.tolist() for name, values in groups.pop("loss").items()}
         moments = {int(index): values for index, values in groups.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
