@@ -5,32 +5,52 @@ Posterior Sampling" (anonymous and under review, so with no DOI), Algorithms 1 a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from cldps_lib.contrastive import Encoder, load_encoder, log_softmax, shipped_encoder, similarity
-from cldps_lib.contrastive.encoder import DICTIONARY
+from cldps_lib.checkpoints import SHIPPED
+from cldps_lib.contrastive import (
+    DenseEncoder,
+    Encoder,
+    PatchEncoder,
+    at_its_size,
+    is_small,
+    load_encoder,
+    log_softmax,
+    shipped_encoder,
+    similarity,
+)
+from cldps_lib.contrastive.patches import DICTIONARY
 from cldps_lib.diffusion import SAMPLERS, Denoiser, Noise, guided, karras_levels, step_weight
-from cldps_lib.diffusion.guidance import Weight, cosine_weight
+from cldps_lib.diffusion.guidance import cosine_weight
+from cldps_lib.diffusion.published import TimestepPrior
 from cldps_lib.diffusion.schedules import ddpm_levels
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images.files import PathLike
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.nn.settings import NoiseRange, Positive, Settings, Steps
+from cldps_lib.methods.sampling import Sampling
+from cldps_lib.nn.settings import NoiseRange, Positive, Steps
+
+SMALL_PAPER = SHIPPED / "paper32.safetensors"
+PURE_NOISE = 10.0  # the σ at which a picture is lost
+# A compact prior knows texture but no objects, so the first step leaps to where that suffices.
+OBJECTS, TEXTURE = (1.0, 0.008), (0.08, 0.005)
+TUNED = {"ddpm": 4200.0, "dpmpp": 30.0}  # its η times the number of steps, and its λ
 
 
 @dataclass(frozen=True)
-class CLDPS(Settings):
-    """The defaults suit the shipped dense encoder; `PAPER` holds the printed algorithm."""
+class CLDPS(Sampling):
+    """The defaults suit a dense encoder; `PAPER` holds the printed algorithm."""
 
-    encoder: PathLike | Encoder | None = "shipped"  # a checkpoint file, or an encoder
-    sampler: str = "ddpm"  # or "dpmpp"
-    steps: Steps = 4
-    noise_range: NoiseRange | None = (1.0, 0.012)  # None: all of DDPM's schedule
-    strength: Positive = 2000.0  # η or λ; for a dense encoder, a factor on its trust in y
+    encoder: PathLike | Encoder | None = "shipped"  # a file or an encoder; None is the paper's
+    sampler: str = "dpmpp"  # or "ddpm"
+    steps: Steps = 8
+    noise_range: NoiseRange | Literal["auto"] | None = "auto"  # None: all of DDPM's schedule
+    strength: Positive | None = None  # η or λ; for a dense encoder, 1 is Bayes' rule
     point: Literal["state", "estimate", "through"] | None = None  # None: the encoder's own
     dictionary: Annotated[int, Field(ge=0, le=DICTIONARY)] = 0  # negatives; 0 is numerator-only
 
@@ -38,51 +58,70 @@ class CLDPS(Settings):
         super().__post_init__()
         check_choice("sampler", self.sampler, SAMPLERS)
 
-    def levels(self) -> list[float]:
-        if self.noise_range is not None:
-            return karras_levels(self.steps, *self.noise_range)
-        return ddpm_levels(self.steps) if self.sampler == "ddpm" else karras_levels(self.steps)
+    def levels(self, prior: Denoiser) -> list[float]:
+        """From pure noise to 0. All steps but the first lie within the `noise_range`."""
+        if self.noise_range is None:
+            return ddpm_levels(self.steps) if self.sampler == "ddpm" else karras_levels(self.steps)
+        usual = OBJECTS if isinstance(prior, TimestepPrior) else TEXTURE
+        high, low = usual if self.noise_range == "auto" else self.noise_range
+        return [max(PURE_NOISE, 2 * high), *np.geomspace(high, low, self.steps - 1).tolist(), 0.0]
 
-    def _weight(self, encoder: Encoder, patches: int) -> Weight:
-        if step := encoder.step_size(patches):
-            return lambda sigma: step
-        if self.noise_range == CLDPS.noise_range:
+    def _by_critic(self, encoder: DenseEncoder, problem: Problem) -> Denoiser:
+        if self.dictionary or self.point not in (None, "estimate"):
+            raise InputError('`dictionary` and `point` are for a patch encoder: preset="paper".')
+        shift = encoder.critic.guidance(encoder.read(problem.y), problem.y, self.strength or 1)
+
+        def denoise(x: Tensor, sigma: float) -> Tensor:
+            estimate = problem.prior(x, sigma)
+            return estimate + shift(estimate, sigma)
+
+        return denoise
+
+    def _by_similarity(self, encoder: PatchEncoder, problem: Problem) -> Denoiser:
+        if self.noise_range == "auto":
             raise InputError('The default settings suit a dense encoder. Use preset="paper".')
-        if self.sampler == "ddpm":
-            return step_weight(self.strength, self.levels())
-        return cosine_weight(self.strength / encoder.temperature, self.levels())
-
-    def guide(self, problem: Problem) -> Denoiser:
-        """The problem's prior, guided towards its y."""
-        y = problem.y
-        if self.encoder is None:
-            raise InputError(
-                "The paper preset's encoder is not shipped. Train one with the notebook "
-                "02_train_encoder, and pass its file as encoder."
-            )
-        source = shipped_encoder(problem.blur) if self.encoder == "shipped" else self.encoder
-        encoder = load_encoder(source, y.device)
-        point, keys = self.point or encoder.point, encoder.keys(y)  # y is encoded once
+        point, keys = self.point or "state", encoder.keys(problem.y)  # y is encoded once
         negatives, tau = encoder.dictionary[: self.dictionary], encoder.temperature
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:
-            queries, _ = encoder.encode(
-                x, encoder.tempered(sigma, self.strength), noisy=point == "state"
-            )
+            queries = encoder.queries(x, sigma * (point == "state"))
             if self.dictionary:
                 return tau * log_softmax(queries, keys, negatives, tau)
             return similarity(queries, keys)
 
-        return guided(problem.prior, log_likelihood, self._weight(encoder, keys.shape[1]), point)
-
-    def __call__(self, problem: Problem) -> Solution:
-        y, levels, noise = problem.y, self.levels(), Noise(problem.seeds)
-        if self.noise_range is None:
-            start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(y)
+        tuned = TUNED[self.sampler] / (self.steps if self.sampler == "ddpm" else 1)
+        strength = self.strength or (1 if self.encoder else tuned)
+        if self.sampler == "ddpm":
+            weight = step_weight(strength, self.levels(problem.prior))
         else:
-            start = y + levels[0] * noise.like(y)
-        with problem.watching(self.guide(problem), self.steps) as denoise:
+            weight = cosine_weight(strength / tau, self.levels(problem.prior))
+        return guided(problem.prior, log_likelihood, weight, point)
+
+    def _load(self, problem: Problem) -> Encoder:
+        if self.encoder is None and not is_small(problem.prior):
+            raise InputError(
+                "The paper preset's encoder is not shipped for this size. Pass "
+                'prior="google/ddpm-cifar10-32" for pictures of 32 px, or train one with the '
+                "notebook 02_train_encoder, and pass its file as encoder."
+            )
+        own = self.encoder or SMALL_PAPER
+        source = shipped_encoder(problem.blur, problem.prior) if own == "shipped" else own
+        return load_encoder(source, problem.y.device)
+
+    def draw(self, problem: Problem) -> Solution:
+        encoder, levels, noise = (
+            self._load(problem),
+            self.levels(problem.prior),
+            Noise(problem.seeds),
+        )
+        problem = replace(problem, y=at_its_size(encoder, problem.y))
+        if isinstance(encoder, DenseEncoder):
+            guided_prior = self._by_critic(encoder, problem)
+        else:
+            guided_prior = self._by_similarity(encoder, problem)
+        start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(problem.y)  # pure noise
+        with problem.watching(guided_prior, self.steps) as denoise:
             return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))
 
 
-PAPER = CLDPS(encoder=None, steps=1000, noise_range=None, strength=1.0)
+PAPER = CLDPS(encoder=None, sampler="ddpm", steps=1000, noise_range=None)

@@ -1,0 +1,33 @@
+"""`samples=N`, for every method that draws from a posterior."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from cldps_lib.methods.base import Finding, Problem, Solution
+from cldps_lib.nn.settings import Natural, Settings
+
+AT_ONCE = 2**14  # pixels, of all the draws in one batch
+APART = 2**40 + 1  # between the seeds of one picture's samples
+
+
+@dataclass(frozen=True)
+class Sampling(Settings, ABC):
+    """Its result is one draw, or the mean of `samples` draws, the first of which is that one."""
+
+    samples: Natural = field(default=0, kw_only=True)
+
+    @abstractmethod
+    def draw(self, problem: Problem) -> Solution: ...
+
+    def __call__(self, problem: Problem) -> Solution:
+        if not self.samples:
+            return self.draw(problem)
+        y, draws = problem.y, []
+        for turns in torch.arange(self.samples).split(max(AT_ONCE // y[:, 0].numel(), 1)):
+            seeds = [seed + turn * APART for turn in turns.tolist() for seed in problem.seeds]
+            draws.append(self.draw(replace(problem, y=y.repeat(len(turns), 1, 1, 1), seeds=seeds)))
+        x = torch.cat([draw.x for draw in draws]).clamp(0, 1).unflatten(0, (self.samples, len(y)))
+        operators = draws[0].operators and draws[0].operators[: len(y)]
+        return Solution(x.mean(0), operators, [Finding(samples=own) for own in x.unbind(1)])
