@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from cldps_lib import DivergenceError, InputError, checkpoints, restore, training
 from cldps_lib.contrastive import load_encoder
 from cldps_lib.datasets.corpus import Corpus
-from cldps_lib.datasets.pairs import Pairs
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import Prior
 from cldps_lib.recipes import train_recipe
@@ -34,7 +33,9 @@ TINY = {
 
 def tiny_task(photos, **settings):
     torch.manual_seed(0)
-    return Denoising(Prior((8, 8), (1, 1)), Photos(photos), **{"batch": 4, "size": 16} | settings)
+    return Denoising(
+        Prior((8, 8), (1, 1)), Photos(photos), **{"batch": 4, "size": 16, "seed": 0} | settings
+    )
 
 
 @pytest.mark.parametrize("recipe", TINY)
@@ -146,8 +147,6 @@ def test_every_recipe_survives_bfloat16(recipe, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(
         training.loop, "mixed_precision", lambda device: torch.autocast(device.type)
     )
-    on_the_host = torch.autocast("cpu", enabled=False)  # as the data is, beside a GPU
-    monkeypatch.setattr(Pairs, "batch", on_the_host(Pairs.batch))
     network = train_recipe(recipe, photos, tmp_path / "a.safetensors", steps=2, **TINY[recipe])
     assert all(parameter.isfinite().all() for parameter in network.parameters())
 

@@ -7,12 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import numpy as np
-from tqdm import tqdm
-
 from cldps_lib.errors import InputError
 from cldps_lib.images.files import PathLike, file_sha, sha
 from cldps_lib.images.folders import Failures, find_files
+from cldps_lib.images.progress import progress_bar
 
 T = TypeVar("T")
 Source = PathLike | Sequence[Path]
@@ -39,7 +37,7 @@ class Corpus(Generic[T]):
             return None
 
         with ThreadPoolExecutor(READERS) as pool:
-            hashes = list(tqdm(pool.map(content, source), "Checking", len(source), False, delay=1))
+            hashes = list(progress_bar(pool.map(content, source), "Checking", len(source)))
         failures.list_as_skipped()
         self.paths: list[Path] = [
             path for path, readable in zip(source, hashes, strict=True) if readable
@@ -51,12 +49,3 @@ class Corpus(Generic[T]):
             "data": f"{len(self.paths)} {what}, {sha(listing.encode())[:12]}",
             "data_contents": sha(" ".join(filter(None, hashes)).encode()),
         }
-
-
-def window(step: int, count: int, reuse: int, size: int, rng: np.random.Generator) -> list[int]:
-    """The numbers of `count` examples, from a window of `size` that slides along an endless stream.
-
-    Blurring costs about as much as learning, so each example is drawn `reuse` times on average.
-    """
-    newest = count * (step + 1) // reuse + count
-    return (newest - 1 - rng.choice(min(newest, max(size, count)), count, replace=False)).tolist()

@@ -1,19 +1,18 @@
 """Synthetic training pairs: a sharp crop x and its measurement y under a random blur."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cldps_lib.datasets.corpus import window
 from cldps_lib.datasets.photos import Photos
+from cldps_lib.datasets.stream import Stream
 from cldps_lib.errors import check_choice
-from cldps_lib.nn import dihedral, recolour
-from cldps_lib.operators import FAMILIES, PAPER_FAMILIES, PROTOCOLS
+from cldps_lib.nn import dihedral, full_precision, recolour, resize
+from cldps_lib.operators import FAMILIES, PAPER_FAMILIES, PROTOCOLS, Capture
 from cldps_lib.operators.protocols import Range
 
 Mix = Mapping[tuple[str, str], float]
@@ -44,10 +43,7 @@ def mix_for(family: str = "auto", protocol: str = "wide") -> Mix:
 
 @dataclass
 class Pairs:
-    """An endless, numbered stream of pairs of `size` px.
-
-    Pair n depends on n and `seed` alone, so a resumed run sees the same data.
-    """
+    """Pairs of `size` px, each of which serves `reuse` times."""
 
     photos: Photos
     mix: Mix
@@ -55,10 +51,8 @@ class Pairs:
     reuse: int = 3
     seed: int = 0
     shrink: Range = (0.8, 2.0)
-    WINDOW = 256
-
-    def __post_init__(self) -> None:
-        self.pair = lru_cache(maxsize=2 * self.WINDOW)(self._make)
+    samples: Photos | None = None  # a prior's own, which stand in for a share of the photos
+    WINDOW, SAMPLED = 256, 0.2
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -67,21 +61,40 @@ class Pairs:
             "ranges": {protocol: asdict(PROTOCOLS[protocol]) for protocol, _ in self.mix},
             "size": self.size,
             "shrink": self.shrink,
+            "enlargement": self.enlargement(),
             "reuse": self.reuse,
             "data_seed": self.seed,
+            "samples": self.samples and self.samples.settings["data_contents"],
         }
 
-    def _make(self, number: int) -> Tensor:
-        rng = np.random.default_rng([self.seed, number])
+    def plan(self, rng: np.random.Generator) -> tuple[Tensor, Capture, np.random.Generator]:
+        """A crop, and how it is to be measured."""
         shares = np.array(list(self.mix.values()))
         protocol, family = list(self.mix)[rng.choice(len(shares), p=shares / shares.sum())]
-        x = self.photos.crop(self.size, rng, self.shrink)[None]
+        source = self.samples if self.samples and rng.random() < self.SAMPLED else self.photos
+        x = source.crop(self.size, rng, self.shrink)[None]
         x = recolour(x, rng) if rng.random() < 0.7 else x  # the rest keep their highlights
-        y = PROTOCOLS[protocol].draw(family, rng, self.size).measure(x, rng)
-        return torch.cat([x, y]).half()
+        return x, PROTOCOLS[protocol].draw(family, rng, self.size), rng
 
-    def batch(self, step: int, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """x and y, each (count, 3, size, size), from `count` different pairs."""
-        numbers = window(step, count, self.reuse, self.WINDOW, rng)
-        pairs = torch.stack([dihedral(self.pair(n), rng.integers(8)) for n in numbers], 1)
-        return pairs[0].float(), pairs[1].float()
+    def stream(self, batch: int, device: Callable[[], torch.device]) -> Stream:
+        """Its examples are (2, 3, size, size). They are blurred on the device, and kept there."""
+
+        def measured(plan: tuple[Tensor, Capture, np.random.Generator]) -> Tensor:
+            x, capture = plan[0].to(device(), non_blocking=True), plan[1]
+            with full_precision(x.device):
+                return torch.cat([x, resize(capture.measure(x, plan[2]), x.shape[2:])]).half()
+
+        return Stream(self.plan, self.seed, batch, self.reuse, self.WINDOW, measured)
+
+    def enlargement(self) -> int | None:
+        """How many times smaller the measurements are, if they are. Pairs hold them enlarged."""
+        rng, x = np.random.default_rng(0), torch.zeros(1, 3, self.size, self.size)
+        draws = (PROTOCOLS[protocol].draw(name, rng, self.size) for protocol, name in self.mix)
+        factor = max(round(self.size / capture.operator(x).shape[2]) for capture in draws)
+        return factor if factor > 1 else None
+
+
+def turned(drawn: Sequence[tuple[Tensor, np.random.Generator]]) -> tuple[Tensor, ...]:
+    """A stream's examples (parts, C, H, W), each after a dihedral transform, as a batch a part."""
+    examples = [dihedral(example, rng.integers(8)) for example, rng in drawn]
+    return torch.stack(examples, 1).float().unbind()

@@ -1,16 +1,16 @@
 """How the detector learns."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.datasets.corpus import window
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.scenes import any_gamma, any_scene, as_light, as_seen, with_soft_background
+from cldps_lib.datasets.stream import Stream
 from cldps_lib.estimation.classifier import CELL, CENTRES, KINDS, SIDE, Detector, cell_places
 from cldps_lib.nn import dihedral
 from cldps_lib.operators import PROTOCOLS, Convolution, Exposure, Rotation, Zoom, shake_kernel
@@ -65,19 +65,20 @@ class BlurClassification(Task):
     """Pictures come from a numbered stream, and each is seen `reuse` times, turned differently."""
 
     network: Detector
+    stream: Stream
     WINDOW = 1024
 
-    def __init__(self, detector: Detector, photos: Photos, batch: int = 16, reuse: int = 5) -> None:
+    def __init__(
+        self, detector: Detector, photos: Photos, batch: int, reuse: int, seed: int
+    ) -> None:
         super().__init__()
-        self.network, self.batch, self.reuse = detector, batch, reuse
+        self.network = detector
         self.settings = {"task": "detecting", **photos.settings, "batch": batch, "reuse": reuse}
-        seed = len(detector.history)
-        self.example = lru_cache(2 * self.WINDOW)(
-            lambda number: _example(photos, np.random.default_rng([seed, number]))
-        )
+        self.stream = Stream(partial(_example, photos), seed, batch, reuse, self.WINDOW)
 
-    def _turned(self, number: int, way: int) -> tuple[Tensor, ...]:
-        y, kind, facts = self.example(number)
+    @staticmethod
+    def _turned(example: tuple[Tensor, int, Tensor], way: int) -> tuple[Tensor, ...]:
+        y, kind, facts = example
         corners = dihedral(2 * cell_places(2, 2).T.view(2, 2, 2), way)
         matrix = torch.stack([corners[:, 1, 0], corners[:, 0, 1]]) - corners[:, 0, 0]
         places, centre, spread = cell_places(*[SIDE // CELL] * 2), facts[0], facts[1, 0]
@@ -98,8 +99,10 @@ class BlurClassification(Task):
         )
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        numbers = window(step, self.batch, self.reuse, self.WINDOW, rng)
-        examples = [self._turned(number, int(rng.integers(8))) for number in numbers]
+        drawn = self.stream.draw(step, rng)
+        examples = [
+            self._turned(example, int(generator.integers(8))) for example, generator in drawn
+        ]
         parts = (torch.stack(part).to(self.device) for part in zip(*examples, strict=True))
         y, kind, centre, spread, streaks = parts
         polar, cells = kind >= KINDS.index("rotation"), SIDE // CELL
@@ -119,6 +122,6 @@ class BlurClassification(Task):
         return {
             "family": 2 * y.shape[2] / SIDE * F.cross_entropy(found.kinds, kind),
             "streaks": 4 * F.smooth_l1_loss(found.streaks, streaks, beta=0.2),
-            "centre": 0.3 * placing / self.batch,
-            "spread": 2 * sizing / self.batch,
+            "centre": 0.3 * placing / len(y),
+            "spread": 2 * sizing / len(y),
         }

@@ -1,16 +1,16 @@
 """How the field estimator learns."""
 
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.datasets.corpus import window
 from cldps_lib.datasets.layers import any_layers
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.scenes import developed
+from cldps_lib.datasets.stream import Stream
 from cldps_lib.estimation.field_estimator import CELL, FieldEstimator, LocalBlur
 from cldps_lib.nn import dihedral, laplacian
 from cldps_lib.training.loop import Task
@@ -51,26 +51,22 @@ class FieldEstimation(Task):
     """
 
     network: FieldEstimator
+    stream: Stream
     WINDOW = 2048
 
-    def __init__(self, network: FieldEstimator, photos: Photos, batch: int, reuse: int) -> None:
+    def __init__(
+        self, network: FieldEstimator, photos: Photos, batch: int, reuse: int, seed: int
+    ) -> None:
         super().__init__()
-        self.network, self.batch, self.reuse = network, batch, reuse
+        self.network = network
         self.settings = {"task": "field", **photos.settings, "batch": batch, "reuse": reuse}
-        seed = len(network.history)
-        self.example = lru_cache(2 * self.WINDOW)(
-            lambda number: _example(photos, np.random.default_rng([seed, number]))
-        )
-
-    def _turned(self, number: int, way: int) -> tuple[Tensor, Tensor]:
-        y, maps = self.example(number)
-        return dihedral(y, way).float(), turned_maps(maps, way)
+        self.stream = Stream(partial(_example, photos), seed, batch, reuse, self.WINDOW)
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        numbers = window(step, self.batch, self.reuse, self.WINDOW, rng)
+        drawn = [(y, maps, int(one.integers(8))) for (y, maps), one in self.stream.draw(step, rng)]
+        y = torch.stack([dihedral(y, way) for y, _, way in drawn]).to(self.device).float()
+        maps = torch.stack([turned_maps(maps, way) for _, maps, way in drawn]).to(self.device)
         with torch.autocast(self.device.type, enabled=False):  # the network has its own
-            examples = [self._turned(number, int(rng.integers(8))) for number in numbers]
-            y, maps = (torch.stack(part).to(self.device) for part in zip(*examples, strict=True))
             found = self.network(y)
         streaks, discs, trust = maps.split([2, 1, 1], 1)
         gaps = (found.streaks - streaks, found.discs - discs)

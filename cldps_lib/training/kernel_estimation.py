@@ -1,5 +1,7 @@
 """How the kernel estimator learns: from a pool of half-solved pictures, one step at a time."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,8 +9,9 @@ from torch import Tensor
 
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.scenes import any_gamma, any_scene, as_light, as_seen
+from cldps_lib.datasets.stream import Stream
 from cldps_lib.estimation.kernel_estimator import TAPS, KernelEstimator, first_guess
-from cldps_lib.nn import dihedral, downscale, power
+from cldps_lib.nn import dihedral, downscale, everyones, own, power
 from cldps_lib.operators import (
     Capture,
     Convolution,
@@ -58,6 +61,16 @@ def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, Tensor, 
     return torch.cat([x, y], 1)[0], kernel, max(level, 1.5e-3)
 
 
+def _entry(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    """An example as the pool holds it: its pair, its true and first kernels, and its facts."""
+    pair, kernel, noise = _example(photos, rng)
+    start, age = first_guess(kernel[None]), 0
+    if rng.random() < 0.15:  # as if handed on from a coarser scale
+        start, age = Convolution(gaussian_kernel(1.5, 13))(kernel[None, None])[0], 4
+    kernels = torch.cat([kernel[None], normalised(start.clamp(min=0))])
+    return pair, kernels, torch.tensor([noise, age], dtype=torch.float32)
+
+
 def _aligned(truth: Tensor, estimate: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Spectra of true kernels, moved to suit their estimates, and the moves (B, 2) in taps."""
     fine = 4
@@ -79,45 +92,60 @@ def _moved(x: Tensor, moves: Tensor) -> Tensor:
 
 
 class KernelEstimation(Task):
-    """Each step advances `batch` pictures of the pool, and `fresh` of them are new.
+    """Each step advances `batch` pictures of the pool, and on average `fresh` of them are new.
 
     So it learns from the states that it gets itself into, at the cost of a single step.
     The loss is the harm that a kernel's error would do to a Wiener estimate, whatever its shift.
     """
 
     network: KernelEstimator
+    stream: Stream
     pairs: Tensor
     kernels: Tensor
     facts: Tensor
     POOL = 96
 
-    def __init__(self, network: KernelEstimator, photos: Photos, batch: int, fresh: int) -> None:
+    def __init__(
+        self, network: KernelEstimator, photos: Photos, batch: int, fresh: int, seed: int
+    ) -> None:
         super().__init__()
-        self.network, self.photos, self.batch, self.fresh = network, photos, batch, fresh
+        self.network, self.batch = network, batch
+        self.stream = Stream(partial(_entry, photos), seed, batch, max(batch // fresh, 1))
         self.settings = {"task": "tracing", **photos.settings, "batch": batch, "fresh": fresh}
         size = max(self.POOL, batch)
         self.register_buffer("pairs", torch.zeros(size, 2, SIDE, SIDE))
         self.register_buffer("kernels", torch.zeros(size, 2, TAPS, TAPS))  # true, and so far
         self.register_buffer("facts", torch.zeros(size, 2))  # the noise level, and steps so far
 
-    def _draw(self, rng: np.random.Generator) -> Tensor:
-        chosen = rng.choice(len(self.pairs), self.batch, replace=False)
-        for place, i in enumerate(chosen):
-            if place < self.fresh or self.facts[i, 0] == 0:
-                self.pairs[i], kernel, noise = _example(self.photos, rng)
-                start, age = first_guess(kernel[None]), 0
-                if rng.random() < 0.15:  # as if handed on from a coarser scale
-                    start, age = Convolution(gaussian_kernel(1.5, 13))(kernel[None, None])[0], 4
-                self.kernels[i] = torch.cat([kernel[None], normalised(start.clamp(min=0))])
-                self.facts[i] = torch.tensor([noise, age])
-            way = rng.integers(8)
+    def _draw(self, step: int, rng: np.random.Generator) -> Tensor:
+        """The pool's rows for this step, of all processes. Each keeps the same pool."""
+        filled = self.facts[:, 0].cpu().numpy() > 0
+        if not filled.any():
+            chosen = np.arange(self.batch)
+        else:
+            chosen = rng.choice(filled.nonzero()[0], self.batch, replace=False)
+        # A place's new example fills an empty row while there is one.
+        new = (
+            step + np.arange(self.batch) * self.stream.reuse // self.batch
+        ) % self.stream.reuse == 0
+        empty = (~filled).nonzero()[0][: new.sum()] if filled.any() else chosen[:0]
+        chosen[new.nonzero()[0][: len(empty)]] = empty
+        drawn = self.stream.draw(step, rng)
+        for i, fresh, (entry, generator) in zip(own(chosen), own(new), drawn, strict=True):
+            if fresh or not filled[i]:
+                self.pairs[i], self.kernels[i], self.facts[i] = entry
+            way = generator.integers(8)
             self.pairs[i] = dihedral(self.pairs[i], way).clone()
             self.kernels[i] = dihedral(self.kernels[i], way).clone()
-        return torch.from_numpy(chosen)
+        return torch.from_numpy(chosen).to(self.device)
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, enabled=False):  # a kernel's errors are too small
-            return self._losses(self._draw(rng))
+            chosen = self._draw(step, rng)
+            losses = self._losses(own(chosen))
+        for pool in (self.pairs, self.kernels, self.facts):
+            pool[chosen] = everyones(pool[own(chosen)])
+        return losses
 
     def _losses(self, chosen: Tensor) -> dict[str, Tensor]:
         x, y = self.pairs[chosen].contiguous().split(1, 1)

@@ -1,7 +1,8 @@
 """The one training loop.
 
-Every random draw of a step comes from (seed, step, rank), so a run that is killed and started
-again ends with the very weights of an unbroken one.
+Every random draw of a step comes from (seed, step), and each process takes its share of the batch.
+So a run that is killed and started again ends with the very weights of an unbroken one, and the
+number of processes changes only the rounding.
 """
 
 import math
@@ -9,7 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
@@ -18,12 +19,14 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import nn
-from tqdm import tqdm
 
 from cldps_lib.checkpoints import Network
+from cldps_lib.datasets.stream import Stream
 from cldps_lib.errors import DivergenceError, InputError
 from cldps_lib.images.files import PathLike, locked
-from cldps_lib.nn import gathered, join_group, mixed_precision, pick_device, seeded
+from cldps_lib.images.progress import progress_bar
+from cldps_lib.nn import everyones, gathered, join_group, mixed_precision, pick_device, seeded
+from cldps_lib.nn.devices import spare_cores
 from cldps_lib.nn.settings import Count, Positive, Rate, Settings, Unbounded, Weight
 from cldps_lib.training.soap import Soap
 from cldps_lib.training.state import State
@@ -44,6 +47,7 @@ class Task(nn.Module):
 
     network: Network
     settings: dict[str, Any]
+    stream: Stream | None = None  # of its examples, if workers may make them
 
     @property
     def device(self) -> torch.device:
@@ -81,25 +85,28 @@ class TrainingConfig(Settings):
         return self.lr * min(1, (step + 1) / self.warmup) * decay
 
 
-def _advance(model: nn.Module, state: State, config: TrainingConfig, rank: int) -> float:
+def _advance(model: nn.Module, state: State, config: TrainingConfig) -> float:
     """Take one optimiser step, and return its loss."""
     task, group = cast(Task, state.task), state.optimiser.param_groups[0]
-    rng = np.random.default_rng([config.seed, state.step, rank])
+    rng = np.random.default_rng([config.seed, state.step, 0])
     with seeded(int(rng.integers(2**63)), task.device):
         with mixed_precision(task.device):
             losses = model(state.step, rng)
         total = torch.stack(list(losses.values())).sum()
         state.optimiser.zero_grad()
         total.backward()
-        if not nn.utils.clip_grad_norm_(group["params"], config.clip).isfinite():
+        norm = nn.utils.clip_grad_norm_(group["params"], config.clip)
+        means = everyones(torch.stack([norm, *losses.values()])[None]).mean(0)
+        size, *values = means.tolist()  # the step's one wait
+        if not math.isfinite(size):
             raise DivergenceError(f"Training diverged at step {state.step}. Lower the rate, lr.")
         group["lr"] = config.rate(state.step, config.progress(state.step, state.seconds))
         state.optimiser.step()
         task.after_step()
     state.step += 1
-    for name, loss in losses.items():
-        state.losses.setdefault(name, []).append(loss.item())
-    return total.item()
+    for name, value in zip(losses, values, strict=True):
+        state.losses.setdefault(name, []).append(value)
+    return sum(values)
 
 
 @contextmanager
@@ -125,16 +132,20 @@ def train(
     path: PathLike,
     *,
     device: str | None = None,
+    workers: int | None = None,
     save_every: float = 60,
     progress: bool = True,
 ) -> Network:
     """Train `task.network`, and return it.
 
     It is saved to `path` every `save_every` seconds, and on Ctrl-C or SIGTERM. The same call
-    resumes a run that was stopped, and a larger budget continues a finished one.
+    resumes a run that was stopped, and a larger budget continues a finished one. `workers` make the
+    examples; the default is the cores that a GPU leaves free.
     """
     where = pick_device(device)
     rank, world = join_group(where)
+    stream = task.stream or Stream(lambda rng: None, 0, 1)
+    stream.workers = spare_cores(where) if workers is None else workers
     task.to(where, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     parameters = [p for p in task.parameters() if p.requires_grad]
     rates = {"lr": config.lr, "weight_decay": config.weight_decay}
@@ -143,17 +154,22 @@ def train(
     state = State(task, optimiser, task.settings | settings | {"processes": world}, Path(path))
     layout, hidden = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}", rank > 0 or not progress
 
-    with nullcontext() if rank else locked(state.state_path), _deferred_signals() as caught:
+    lock = nullcontext() if rank else locked(state.state_path)
+    with lock, closing(stream), _deferred_signals() as caught:
         state.resume()
         if state.step > (config.steps or math.inf):
             raise InputError(f"{path} has had {state.step} steps already. Choose another name.")
-        model = nn.parallel.DistributedDataParallel(task) if world > 1 else task
+        model = (
+            nn.parallel.DistributedDataParallel(task, broadcast_buffers=False)
+            if world > 1
+            else task
+        )
         start, saved = time.monotonic() - state.seconds, state.seconds
         done, stops = config.progress(state.step, state.seconds), []
-        with tqdm(total=1, initial=min(done, 1), bar_format=layout, disable=hidden) as bar:
+        with progress_bar(total=1, initial=min(done, 1), bar_format=layout, disable=hidden) as bar:
             while True:
                 if done < 1:
-                    loss = _advance(model, state, config, rank)
+                    loss = _advance(model, state, config)
                     # Processes share a clock and their signals, so all stop at the same step.
                     reports = gathered((time.monotonic() - start, caught[:1]))
                     state.seconds, stops = reports[0][0], [n for _, own in reports for n in own]

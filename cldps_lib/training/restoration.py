@@ -1,6 +1,7 @@
 """How the restorer learns: from plug-and-play's work with blurs that are more or less wrong."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from cldps_lib.estimation.field_search import FIELD_ERROR, FIELD_STEPS, local_bl
 from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.restorer import FACTS, MAPS, Restorer, draft
-from cldps_lib.nn import dihedral
+from cldps_lib.nn import dihedral, gathered, own
 from cldps_lib.training.loop import Task
 
 CROPS, POOL = 3, 64  # crops of each photo, and batches of them that are kept
@@ -33,7 +34,7 @@ def _squared_error(x: Tensor, truth: Tensor) -> Tensor:
 
 
 class Restoring(Task):
-    """At each step a new photo is drafted with the prior, and crops of it join a pool.
+    """At each step a new photo for every eight crops is drafted with the prior, and joins a pool.
 
     The loss is the log of the squared error, so that a decibel counts alike in every photo.
     """
@@ -54,10 +55,11 @@ class Restoring(Task):
     ) -> None:
         super().__init__()
         self.network, self.photos, self.batch = network, photos, batch
+        self.fresh = max(batch // 8, 1)
         self.prior = Tiled(prior, rough=True)
         self.estimator_on = estimator.to  # which keeps it out of the state that a run resumes from
         self.settings = {"task": "restoring", **photos.settings, "prior": fingerprint(prior)}
-        self.settings |= {"batch": batch, "size": size}
+        self.settings |= {"field": fingerprint(estimator), "batch": batch, "size": size}
         self.register_buffer("crops", torch.zeros(POOL * batch, MAPS + 3, size, size).half())
         self.register_buffer("facts", torch.zeros(POOL * batch, FACTS + 1))  # and the photo's error
         self.register_buffer("count", torch.tensor(0))
@@ -85,7 +87,8 @@ class Restoring(Task):
         return scene.expand_as(y), y, fit, FIELD_STEPS
 
     @torch.no_grad()
-    def _add_example(self, rng: np.random.Generator) -> None:
+    def _example(self, rng: np.random.Generator) -> list[tuple[Tensor, Tensor]]:
+        """Crops of one drafted photo, each with its facts."""
         size, varying = self.crops.shape[-1], rng.random() < VARYING
         scene, y, fit, steps = (self._estimated_field if varying else self._wrong_blur)(rng, size)
         if rng.random() < 0.04:  # a user may ask for more caution
@@ -94,17 +97,26 @@ class Restoring(Task):
         truth = F.pad(scene, [(y.shape[-1] - scene.shape[-1]) // 2] * 4).clamp(0, 1).to(maps)
         least = torch.stack([_squared_error(x, truth).mean() for x in maps[:, :12].split(3, 1)])
         both, facts = torch.cat([maps, truth], 1)[0], torch.cat([facts[0], least.min()[None]])
-        for top, left in rng.integers(y.shape[-1] - size + 1, size=(CROPS + 2 * varying, 2)):
-            place = self.count % len(self.crops)
-            self.crops[place] = both[:, top : top + size, left : left + size].half()
-            self.facts[place] = facts
-            self.count += 1
+        corners = rng.integers(y.shape[-1] - size + 1, size=(CROPS + 2 * varying, 2))
+        both, facts = both.half().cpu(), facts.cpu()
+        return [(both[:, i : i + size, j : j + size].clone(), facts) for i, j in corners]
+
+    def _add_examples(self, rng: np.random.Generator) -> int:
+        """Processes take turns at drafting, and each keeps the same pool. Returns its size."""
+        turns = zip(range(0, 8 * self.fresh, 8), rng.spawn(self.fresh), strict=True)
+        made = [self._example(one) for place, one in turns if place in own(range(self.batch))]
+        count = int(self.count)
+        for crop, facts in chain.from_iterable(chain.from_iterable(gathered(made))):
+            self.crops[count % len(self.crops)], self.facts[count % len(self.crops)] = crop, facts
+            count += 1
+        self.count.fill_(count)
+        return min(count, len(self.crops))
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, enabled=False):  # the restorer has its own
-            self._add_example(rng)
-            chosen = rng.integers(min(int(self.count), len(self.crops)), size=self.batch)
-            crops = torch.stack([dihedral(self.crops[i], rng.integers(8)) for i in chosen]).float()
+            chosen = own(rng.integers(self._add_examples(rng), size=self.batch))
+            pairs = zip(chosen, own(rng.integers(8, size=self.batch)), strict=True)
+            crops = torch.stack([dihedral(self.crops[i], way) for i, way in pairs]).float()
             (maps, truth), facts = crops.split(MAPS, 1), self.facts[chosen]
             x = self.network(maps, facts[:, :-1])
         errors, drafted = (_squared_error(z, truth) for z in (x, maps[:, 3:6]))

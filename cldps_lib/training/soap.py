@@ -56,8 +56,9 @@ class Soap(torch.optim.Optimizer):
                 state[f"moment{axis}"].addmm_(rows, rows.T, beta=0.98, alpha=0.02)
         period = REFRESH * (1 if max(g.shape) <= 512 else 10)  # large bases are dear
         if bases and (step % period == 0 or step in (2, 8, 40)):
-            moments = [state[f"moment{axis}"].double() for axis in axes]
-            fresh = [torch.linalg.eigh(m).eigenvectors.to(g.dtype).contiguous() for m in moments]
+            where = "cpu" if g.is_mps else g.device  # which has no float64
+            moments = [state[f"moment{axis}"].to(where).double() for axis in axes]
+            fresh = [torch.linalg.eigh(m).eigenvectors.to(g).contiguous() for m in moments]
             turns = [old.T @ new for old, new in zip(bases, fresh, strict=True)]
             state["mean"] = _rotate(state["mean"], turns)
             state["power"] = _rotate(state["power"], [turn.square() for turn in turns])
