@@ -12,7 +12,9 @@ from cldps_lib.operators import (
     FAMILIES,
     PROTOCOLS,
     Convolution,
+    Downsampling,
     Exposure,
+    Inpainting,
     Rotation,
     Zoom,
     bell,
@@ -22,7 +24,7 @@ from cldps_lib.operators import (
     path_kernel,
 )
 from cldps_lib.operators.camera import to_linear, to_srgb
-from cldps_lib.operators.protocols import BENCHMARK
+from cldps_lib.operators.protocols import BENCHMARK, SUBSAMPLINGS
 
 sides = st.integers(1, 40)
 
@@ -37,7 +39,14 @@ def dot(size, row, column):
     return x
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("operator", [Downsampling(2), Inpainting(torch.eye(8))])
+def test_subsampling_has_an_exact_adjoint(operator):
+    y = operator(x := pictures(1, 3, 8, 6))
+    z = torch.rand_like(y)
+    torch.testing.assert_close((y * z).sum(), (x * operator.adjoint(z)).sum())
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in SUBSAMPLINGS])
 @given(height=sides, width=sides, camera=st.booleans(), seed=st.integers(0, 999))
 def test_blurs_are_linear_batched_and_have_exact_adjoints(family, height, width, camera, seed):
     protocol = PROTOCOLS["camera" if camera else "benchmark"]

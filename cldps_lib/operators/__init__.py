@@ -25,3 +25,4 @@ from cldps_lib.operators.planned import Planned, overhang, plan
 from cldps_lib.operators.polar_blurs import PolarBlur, Rotation, Zoom, bell
 from cldps_lib.operators.protocols import FAMILIES, PAPER_FAMILIES, PROTOCOLS
 from cldps_lib.operators.resampling import centred, centroid, normalised, pruned, resampled
+from cldps_lib.operators.subsampling import Downsampling, Inpainting

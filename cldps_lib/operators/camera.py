@@ -63,6 +63,7 @@ class Capture:
 
     def measure(self, x: Tensor, rng: np.random.Generator) -> Tensor:
         """The measurement y of pictures x. Only JPEG clamps it."""
-        noise = torch.from_numpy(rng.standard_normal(tuple(x.shape), dtype=np.float32))
-        y = self.operator(x) + self.noise * noise.to(x)
+        y = self.operator(x)
+        noise = torch.from_numpy(rng.standard_normal(tuple(y.shape), dtype=np.float32))
+        y = y + self.noise * noise.to(x)
         return y if self.quality is None else jpeg(y, self.quality)

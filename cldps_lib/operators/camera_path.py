@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cldps_lib.nn import alike
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.cells import Cells, grid_of
 from cldps_lib.operators.field import Field
@@ -34,7 +35,9 @@ class CameraPath(Operator):
 
     def __call__(self, x: Tensor) -> Tensor:
         sides = x.new_tensor(x.shape[2:])
-        places = torch.cartesian_prod(*(torch.arange(n).to(x) + (1 - n) / 2 for n in x.shape[2:]))
+        places = torch.cartesian_prod(
+            *(torch.arange(n, **alike(x)) + (1 - n) / 2 for n in x.shape[2:])
+        )
         y, turned = torch.zeros_like(x), tangents(places)
         for shift, roll, weight in zip(self.shifts.to(x), self.rolls, self.weights, strict=True):
             grid = (2 * (places - shift - roll * turned) / (sides - 1).clamp(min=1)).flip(1)

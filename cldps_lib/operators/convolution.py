@@ -1,5 +1,9 @@
 """Blur that is the same everywhere."""
 
+from functools import cached_property
+
+import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,16 +18,26 @@ class Convolution(Operator):
 
     `kernel` is (h, w), or (B, h, w) for one kernel a picture. Its origin is at (h // 2, w // 2).
 
-    >>> import torch
     >>> impulse = torch.tensor([[[[0.0, 0, 1, 0, 0]]]])
     >>> Convolution(torch.tensor([[1.0, 2, 3]]))(impulse).round().int().flatten().tolist()
     [0, 1, 2, 3, 0]
     """
 
-    def __init__(self, kernel: Tensor) -> None:
+    def __init__(self, kernel: Tensor | np.ndarray) -> None:
+        kernel = torch.as_tensor(kernel)
         if kernel.ndim not in (2, 3):
             raise InputError(f"A kernel is (h, w) or (B, h, w), not {tuple(kernel.shape)}.")
         self.kernel = kernel
+
+    @cached_property
+    def radius(self) -> int:
+        """How far its farthest tap lies from the origin, along either axis."""
+        sides, device = self.kernel.shape[-2:], self.kernel.device
+        down, across = ((torch.arange(n, device=device) - n // 2).abs() for n in sides)
+        return int((torch.maximum(down[:, None], across) * (self.kernel != 0)).max())
+
+    def scene_size(self, y: Tensor) -> tuple[int, int]:
+        return y.shape[2], y.shape[3]
 
     def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
         """The kernel, with its peak at 1."""

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.errors import InputError
+from cldps_lib.nn import alike
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.cells import Cells
 from cldps_lib.operators.fourier import convolve, fft_size, to_otf
@@ -76,11 +77,11 @@ def streaks_and_discs(streaks: Tensor, radii: Tensor, course: Tensor | None = No
     """
     if course is None:
         views = math.ceil(1.5 * streaks.norm(dim=2).max()) + 1
-        course = F.pad((torch.arange(views).to(streaks)[:, None] + 0.5) / views - 0.5, (0, 1))
+        course = F.pad((torch.arange(views, **alike(streaks))[:, None] + 0.5) / views - 0.5, (0, 1))
     along, radii = streaks.flatten(0, 1)[:, None], radii.flatten()[:, None, None]
     points = course[:, :1] * along + course[:, 1:] * tangents(along)
     n = 2 * math.ceil((points.abs().amax((1, 2)) + radii.flatten()).max() + 1) + 1
-    axis, size = torch.arange(n).to(radii) - n // 2, fft_size(n, n)
+    axis, size = torch.arange(n, **alike(radii)) - n // 2, fft_size(n, n)
     discs = (radii.clamp(min=0.5) + 0.5 - torch.hypot(axis[:, None], axis)).clamp(0, 1)
     lines = Splat(points, n)(course.new_ones(len(course)))
     kernels = convolve(lines, to_otf(discs, size)[:, 0], size)[:, :n, :n]

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from cldps_lib.nn import pad_reflect
+from cldps_lib.nn import alike, pad_reflect
 
 
 def to_otf(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -29,8 +29,11 @@ def to_psf(spectrum: Tensor, size: tuple[int, ...], n: int) -> Tensor:
 
 def frequencies(size: tuple[int, ...], like: Tensor) -> tuple[Tensor, Tensor]:
     """The row and column frequencies of `rfft2`, in radians a pixel."""
-    rows, columns = torch.fft.fftfreq(size[0]), torch.fft.rfftfreq(size[1])
-    return (2 * torch.pi * rows[:, None]).to(like), (2 * torch.pi * columns).to(like)
+    rows, columns = (
+        torch.fft.fftfreq(size[0], **alike(like)),
+        torch.fft.rfftfreq(size[1], **alike(like)),
+    )
+    return 2 * torch.pi * rows[:, None], 2 * torch.pi * columns
 
 
 def gradient_power(size: tuple[int, ...], like: Tensor) -> Tensor:
@@ -56,7 +59,7 @@ class Canvas:
         for size in reversed(self.size):
             margin = size - x.shape[-1]
             wide = pad_reflect(x, (0, 0), (margin, margin))
-            fade = (2 * (torch.arange(margin).to(x) + 0.5) / max(margin, 1) - 0.5).clamp(0, 1)
+            fade = (2 * (torch.arange(margin, **alike(x)) + 0.5) / max(margin, 1) - 0.5).clamp(0, 1)
             x = torch.cat([x, wide[..., size:].lerp(wide[..., :margin], fade)], -1).mT
         return x.roll(self.corner, (-2, -1))
 

@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.errors import InputError
 from cldps_lib.nn import pad_reflect, power, reflect
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.camera_path import CameraPath
@@ -44,17 +43,16 @@ class Planned(Operator):
         return x[..., m : m + height, m : m + width]
 
 
-def _radius(kernel: Tensor) -> int:
-    origin = torch.tensor(kernel.shape[-2:], device=kernel.device) // 2
-    return int((kernel.nonzero()[:, -2:] - origin).abs().max())
-
-
 class PlannedConvolution(Planned):
     preconditioned, iterations = True, 2
 
-    def __init__(self, kernel: Tensor, shape: Shape, margin: int) -> None:
+    def __init__(self, blur: Convolution, like: Tensor, margin: int) -> None:
+        kernel, shape = (
+            blur.kernel.to(like).view(blur.kernel.shape[-2:]),
+            (like.shape[-2], like.shape[-1]),
+        )
         self.shape, self.margin, (height, width) = shape, margin, kernel.shape
-        self.reach = reach = max(_radius(kernel), margin)
+        self.reach = reach = max(blur.radius, margin)
         top, left, side = reach - height // 2, reach - width // 2, 2 * reach + 1
         kernel = F.pad(kernel, (left, side - width - left, top, side - height - top))
         self.size = fft_size(*(length + 2 * reach for length in shape))
@@ -177,6 +175,21 @@ class _Zoom(_PlannedPolar):
         return (self.matrix.T if transposed else self.matrix) @ circles
 
 
+class _Unplanned(Planned):
+    """Any linear operator, as it is."""
+
+    iterations = 4
+
+    def __init__(self, operator: Operator, like: Tensor) -> None:
+        self.operator, self.shape, self.margin = operator, operator.scene_size(like), 0
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.operator(x)
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self.operator.adjoint(y)
+
+
 def _as_field(blur: Field | CameraPath, shape: Shape) -> Field:
     return blur if isinstance(blur, Field) else blur.field(shape)
 
@@ -184,7 +197,7 @@ def _as_field(blur: Field | CameraPath, shape: Shape) -> Field:
 def overhang(blur: Operator, like: Tensor) -> int:
     """The margin that holds most of what a blur brings into frames like this from outside."""
     if isinstance(blur, Convolution):
-        return _radius(blur.kernel)
+        return blur.radius
     if isinstance(blur, Field | CameraPath):
         return _as_field(blur, (like.shape[-2], like.shape[-1])).reach
     assert isinstance(blur, PolarBlur)
@@ -198,9 +211,9 @@ def plan(blur: Operator, like: Tensor, margin: int = 0) -> Planned:
     """A blur's fast form, for frames of the size, type and device of `like`."""
     shape = (like.shape[-2], like.shape[-1])
     if isinstance(blur, Convolution):
-        return PlannedConvolution(blur.kernel.to(like).view(blur.kernel.shape[-2:]), shape, margin)
+        return PlannedConvolution(blur, like, margin)
     if isinstance(blur, Field | CameraPath):
         return _PlannedField(_as_field(blur, shape), shape, margin, like)
     if isinstance(blur, PolarBlur):
         return (_Rotation if isinstance(blur, Rotation) else _Zoom)(blur, shape, margin, like)
-    raise InputError(f"Only a convolution, field, rotation or zoom can be planned, not {blur}.")
+    return _Unplanned(blur, like)

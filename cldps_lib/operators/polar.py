@@ -35,18 +35,19 @@ class Resampling:
         parts = (weights.numpy(), index.flatten().numpy(), starts.numpy())
         matrix = sparse.csr_array(parts, (len(index), shape[0] * shape[1]))
         matrix.sum_duplicates()  # a mirrored tap may land on its neighbour
+        where = "cpu" if kind[0].type == "mps" else kind[0]  # which has no sparse products
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
             self.matrices = [
-                torch.sparse_csr_tensor(m.indptr, m.indices, m.data, m.shape).to(*kind)
+                torch.sparse_csr_tensor(m.indptr, m.indices, m.data, m.shape).to(where, kind[1])
                 for m in (matrix, matrix.T.tocsr())
             ]
 
     def __call__(self, x: Tensor, transposed: bool = False) -> Tensor:
         matrix = self.matrices[transposed]
-        out = x.new_empty(len(x), matrix.shape[0])
-        for grid, result in zip(x, out, strict=True):
+        out = x.new_empty(len(x), matrix.shape[0], device=matrix.device)
+        for grid, result in zip(x.to(matrix.device), out, strict=True):
             torch.mv(matrix, grid, out=result)
-        return out
+        return out.to(x.device)
 
 
 def _linear(at: Tensor, size: int) -> Taps:

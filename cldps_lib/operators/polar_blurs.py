@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.nn import reflect
+from cldps_lib.nn import alike, reflect
 from cldps_lib.operators.base import Operator
 
 
@@ -66,12 +66,12 @@ class Rotation(PolarBlur):
         # Points are (column, row), as grid_sample wants them, which maps each axis to [−1, 1].
         half = torch.tensor([width - 1, height - 1], **like).clamp(min=1) / 2  # type: ignore[arg-type]
         centre = 2 * torch.as_tensor(self.centre, **like).flip(0) - 1  # type: ignore[arg-type]
-        columns, rows = (torch.arange(side).to(x) for side in (width, height))
+        columns, rows = (torch.arange(side, **alike(x)) for side in (width, height))
         pixels = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
         outward = pixels / half - 1 - centre
         sideways = (outward * half).flip(-1) * half.new_tensor([-1, 1]) / half
 
-        angles = torch.linspace(-1, 1, len(self.weights)).to(x) * self.angle * math.pi / 180
+        angles = torch.linspace(-1, 1, len(self.weights), **alike(x)) * self.angle * math.pi / 180
         stack = x.reshape(1, batch * channels, height, width)
         total = torch.zeros_like(stack)
         for weight, angle in zip(self.weights.to(x), angles, strict=True):
@@ -89,7 +89,7 @@ def _rescale_rows(rows: Tensor, scale: Tensor, centre: float | Tensor) -> Tensor
     size = len(rows)
     centre = centre * (size - 1)
     width = scale.clamp(min=1)
-    middle = centre + scale * (torch.arange(size).to(rows) - centre)
+    middle = centre + scale * (torch.arange(size, **alike(rows)) - centre)
     start = middle[:, None] + (1 - width) / 2
     taps = start.detach().floor() + torch.arange(math.ceil(width.item()) + 1).to(rows)
     overlap = (torch.minimum(taps + 1, start + width) - torch.maximum(taps, start)).clamp(min=0)

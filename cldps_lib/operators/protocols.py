@@ -14,8 +14,10 @@ from cldps_lib.operators.camera import Capture, Exposure
 from cldps_lib.operators.convolution import Convolution
 from cldps_lib.operators.kernels import disc_kernel, gaussian_kernel, line_kernel, path_kernel
 from cldps_lib.operators.polar_blurs import Rotation, Zoom
+from cldps_lib.operators.subsampling import Downsampling, Inpainting
 
 Range = tuple[float, float]
+KEPT = 0.3  # the share of the pixels that random inpainting is given
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Protocol:
         """A random capture. `size`, the picture's longer side, sets a camera's view count."""
         check_choice("blur family", family, FAMILIES)
         blur, noise = FAMILIES[family](self, rng, size), rng.uniform(*self.noise)
-        if not self.camera:
+        if not self.camera or family in SUBSAMPLINGS:
             return Capture(blur, noise)
         return Capture(Exposure(blur, rng.uniform(1, 3)), noise, int(rng.integers(75, 99)))
 
@@ -87,9 +89,14 @@ FAMILIES: dict[str, Callable[[Protocol, np.random.Generator, int], Operator]] = 
     "gaussian": lambda p, rng, size: Convolution(gaussian_kernel(rng.uniform(*p.sigma))),
     "defocus": lambda p, rng, size: Convolution(disc_kernel(rng.uniform(*p.radius))),
     "none": lambda p, rng, size: Convolution(torch.ones(1, 1)),
+    "superresolution": lambda p, rng, size: Downsampling(4),
+    "inpainting": lambda p, rng, size: Inpainting(
+        torch.from_numpy(rng.random((size, size)) < KEPT)
+    ),
 }
 """Add an entry, and training and evaluation accept its name."""
 
+SUBSAMPLINGS = ("superresolution", "inpainting")  # the families that are not blurs
 PAPER_FAMILIES = ("rotation", "zoom", "motion", "gaussian")
 
 BENCHMARK = Protocol()
@@ -115,5 +122,10 @@ PROTOCOLS = {
         line_share=0.1,
         line_length=(3, 45),
         angle=(5, 32),
+    ),
+    # The scale model, for pictures of 32 px, and training ranges that contain it.
+    "small": replace(BENCHMARK, sigma=(1, 1), path_size=(11, 11)),
+    "small wide": replace(
+        BENCHMARK, noise=(0.008, 0.032), sigma=(0.6, 1.3), path_size=(9, 12), intensity=(0.3, 0.7)
     ),
 }

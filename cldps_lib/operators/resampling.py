@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cldps_lib.nn import alike
+
 Interpolation = Callable[[Tensor], Tensor]
 """The weight of a tap at each distance."""
 
@@ -26,13 +28,13 @@ def pruned(k: Tensor, faint: float = FAINT) -> Tensor:
 
 def centroid(k: Tensor) -> Tensor:
     """The (row, column) offsets (…, 2) of unit-sum kernels' centres of mass from their origin."""
-    axis = torch.arange(k.shape[-1]).to(k) - k.shape[-1] // 2
+    axis = torch.arange(k.shape[-1], **alike(k)) - k.shape[-1] // 2
     return torch.stack([k.sum(-1) @ axis, k.sum(-2) @ axis], -1)
 
 
 def rms_radius(k: Tensor) -> Tensor:
     """The root mean square distance (…) of unit-sum kernels' taps from their centres of mass."""
-    squares = (torch.arange(k.shape[-1]).to(k) - k.shape[-1] // 2) ** 2
+    squares = (torch.arange(k.shape[-1], **alike(k)) - k.shape[-1] // 2) ** 2
     return ((k.sum(-1) + k.sum(-2)) @ squares - centroid(k).square().sum(-1)).clamp(min=0).sqrt()
 
 
@@ -56,7 +58,7 @@ class Splat:
 
     def __init__(self, points: Tensor, n: int | None = None) -> None:
         n = n or 2 * math.ceil(points.abs().max()) + 3
-        taps = points.floor()[..., None] + torch.arange(-1, 3).to(points)
+        taps = points.floor()[..., None] + torch.arange(-1, 3, **alike(points))
         down, across = cubic(taps - points[..., None]).unbind(2)
         rows, columns = (taps.long() + n // 2).clamp(0, n - 1).unbind(2)
         self.n, self.shares = n, (down[..., None] * across[..., None, :]).flatten(2)
@@ -79,7 +81,7 @@ def resampled(
     k: Tensor, factor: float, n: int, shift: Tensor | None = None, weights: Interpolation = cubic
 ) -> Tensor:
     """Kernels (…, m, m), moved by `shift` (…, 2) taps and magnified by `factor`, as (…, n, n)."""
-    before, after = (torch.arange(side).to(k) - side // 2 for side in (k.shape[-1], n))
+    before, after = (torch.arange(side, **alike(k)) - side // 2 for side in (k.shape[-1], n))
     moves = k.new_zeros(2) if shift is None else shift.to(k)
     distances = (after[:, None] - factor * (before + moves[..., None, None])) / max(factor, 1)
     rows, columns = weights(distances).unbind(-3)
@@ -105,5 +107,7 @@ def trimmed(k: Tensor, room: int = 1) -> Tensor:
 def reach(k: Tensor, share: float = 0.99) -> int:
     """The half side of the smallest square about its origin that holds a share of a kernel."""
     axis = (torch.arange(len(k), device=k.device) - len(k) // 2).abs()
-    rings = torch.bincount(torch.maximum(axis[:, None], axis).flatten(), k.flatten())
+    rings = k.new_zeros(len(k)).index_add_(
+        0, torch.maximum(axis[:, None], axis).flatten(), k.flatten()
+    )
     return int((rings.cumsum(0) < share).sum())

@@ -1,0 +1,50 @@
+"""Operators that keep only some of a picture: fewer pixels, or a random share of them."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from cldps_lib.errors import InputError
+from cldps_lib.nn import resize
+from cldps_lib.operators.base import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Downsampling(Operator):
+    """Bicubic shrinking by a whole `factor`, which super-resolution undoes.
+
+    >>> import torch
+    >>> Downsampling(4)(torch.ones(1, 3, 32, 16)).shape[2:]
+    torch.Size([8, 4])
+    """
+
+    factor: int = 4
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if any(side % self.factor for side in x.shape[2:]):
+            raise InputError(
+                f"{x.shape[3]}×{x.shape[2]} px cannot be shrunk {self.factor} times. "
+                f"Choose sides that are multiples of {self.factor}."
+            )
+        return resize(x, [side // self.factor for side in x.shape[2:]])
+
+    def scene_size(self, y: Tensor) -> tuple[int, int]:
+        return self.factor * y.shape[2], self.factor * y.shape[3]
+
+
+@dataclass(frozen=True, eq=False)
+class Inpainting(Operator):
+    """Keeps the pixels where `mask` (H, W) is 1, and blackens the others."""
+
+    mask: Tensor = field(repr=False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if any(own < side for own, side in zip(self.mask.shape, x.shape[2:], strict=True)):
+            raise InputError(
+                f"The mask is {self.mask.shape[1]}×{self.mask.shape[0]} px, and the picture is "
+                f"{x.shape[3]}×{x.shape[2]}. Give them one size."
+            )
+        return x * self.mask[: x.shape[2], : x.shape[3]].to(x)
+
+    def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
+        return self.mask.float()
