@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cldps_lib.diffusion import PriorLike, load_prior
-from cldps_lib.errors import check_choice
-from cldps_lib.estimation.outliers import inpainted
+from cldps_lib.diffusion import Callback, PriorLike, load_prior
+from cldps_lib.errors import InputError, check_choice
 from cldps_lib.images import previews
 from cldps_lib.images.files import PathLike
 from cldps_lib.images.pictures import (
@@ -18,20 +17,22 @@ from cldps_lib.images.pictures import (
     Pixels,
     encode_picture,
     open_picture,
+    resized,
     save_picture,
     to_pixels,
     to_tensor,
 )
 from cldps_lib.images.regions import Region, RegionLike
 from cldps_lib.methods import Method, Problem, configure, solve
-from cldps_lib.nn import pick_device
-from cldps_lib.nn.settings import checked
+from cldps_lib.nn import inpainted, pick_device
+from cldps_lib.nn.settings import Share, checked
 from cldps_lib.operators import FAMILIES, Operator
+from cldps_lib.operators.known import OperatorLike, as_operator, check_fits
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    image: Pixels = field(repr=False)  # float32 in [0, 1], of the input's shape
+    image: Pixels = field(repr=False)  # float32 in [0, 1], of the input's shape unless it enlarges
     operator: Operator | None = field(repr=False)  # the blur, where the method estimates one
     blurred: Picture = field(repr=False)  # the input, as it was read
     family: str | None = None  # the blur's, where the method names one
@@ -58,14 +59,20 @@ class Result:
         """The file that `save` would write."""
         return encode_picture(replace(self.blurred, pixels=self.image), path)
 
-    def _repr_html_(self) -> str:
+    def _before(self) -> Pixels:
+        return resized(self.blurred.pixels, self.image.shape[:2])
+
+    def html(self, actual_size: bool = False) -> str:
+        """Before and after with a divider, fitted to the page or at their own size."""
         found = f"Blur: {self.family}. Noise: {self.noise:.3f}. " if self.family else ""
-        return previews.divider(
-            self.blurred.pixels, self.image, self.draw_blur(), found + self.note
-        )
+        pictures = (self._before(), self.image, self.draw_blur())
+        return previews.divider(*pictures, found + self.note, actual_size)
+
+    def _repr_html_(self) -> str:
+        return self.html()
 
     def _repr_jpeg_(self) -> bytes:
-        return previews.side_by_side(self.blurred.pixels, self.image)
+        return previews.side_by_side(self._before(), self.image)
 
 
 def restore(
@@ -75,25 +82,33 @@ def restore(
     prior: PriorLike = None,
     seed: int = 0,
     *,
+    operator: OperatorLike = None,
+    noise: Share | None = None,
     region: RegionLike | None = None,
     preset: str = "default",
     device: str | None = None,
     progress: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Result:
-    """Sharpen a picture that was blurred in an unknown way.
+    """Sharpen a picture that was blurred in an unknown way, or by a known `operator`.
 
     Args:
         image: a path, a PIL image, or a NumPy array in scikit-image's conventions.
-        method: a name in `cldps_lib.methods.METHODS`, or a function from Problem to Solution.
+        method: a name in `cldps_lib.methods.METHODS`, a function
+            from Problem to Solution, or a deepinv reconstructor.
         blur: the family, if it is known: "rotation", "zoom", "motion" or "gaussian".
         prior: a checkpoint file, or a diffusers model's name or folder. None is the shipped one.
         seed: the same seed gives the same result.
+        operator: the blur, if it is known: an earlier `result.operator` or its saved file, any
+            `Operator`, a deepinv physics, or a point spread function as an array or a file.
+        noise: the std of the picture's noise on [0, 1], if it is known.
         region: what should be sharp, as a box (left, top, right, bottom) or a mask. The blur is
             estimated there, and the rest comes back unchanged.
         preset: "default", or "paper" for the method as published.
         device: such as "cpu" or "cuda:1". None takes a GPU if there is one.
         progress: whether to show a progress bar.
+        callback: gets (state, estimate, σ) after each call of the prior: two tensors and a number.
         settings: changes to the method's settings, such as `steps=10` or `samples=4`.
 
     >>> restore(np.zeros((8, 12))).image.shape
@@ -104,18 +119,29 @@ def restore(
     picture = image if isinstance(image, Picture) else open_picture(image)
     part = None if region is None else Region.read(region, *picture.pixels.shape[:2])
     pixels = picture.pixels[part.box] if part else picture.pixels
-    seed, y = checked(restore, {"seed": seed})["seed"], to_tensor(pixels).to(where)
+    seed, noise = checked(restore, {"seed": seed, "noise": noise}).values()
+    y, known = to_tensor(pixels).to(where), None if operator is None else as_operator(operator)
+    if known:
+        check_fits(known, y)
     if part:  # what lies outside it may have another blur, so it counts as not measured
         y = inpainted(y, torch.from_numpy(part.shares > 0).to(y)[None, None])
 
     def finished(x: Tensor) -> Pixels:
+        if part and x.shape[-2:] != y.shape[2:]:
+            raise InputError("A region cannot be enlarged. Crop the picture instead.")
         new = to_pixels(x, pixels)
         return part.pasted(new, picture.pixels) if part else new
 
-    problem = Problem(y, load_prior(prior, where), [seed], blur, None, progress, bool(part))
-    solution = solve(solver, problem)
-    operator = solution.operators[0] if solution.operators else None
-    result = Result(finished(solution.x), operator, picture)
+    def in_place(state: Tensor, estimate: Tensor, sigma: float) -> None:
+        assert callback
+        before, after = (to_tensor(finished(x[0])).to(x) for x in (state, estimate))
+        callback(before, after, sigma)
+
+    watch = in_place if part and callback else callback
+    problem = Problem(y, load_prior(prior, where), [seed], blur, watch, progress, bool(part))
+    solution = solve(solver, replace(problem, operator=known, noise=noise))
+    used = solution.operators[0] if solution.operators else known
+    result = Result(finished(solution.x), used, picture)
     if not solution.findings:
         return result
     found = solution.findings[0]

@@ -4,8 +4,9 @@ import torch
 
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.outliers import inpainted, outliers
+from cldps_lib.estimation.outliers import outliers
 from cldps_lib.estimation.ranking import local_evidence, rank_kernels
+from cldps_lib.nn import inpainted
 from cldps_lib.operators import (
     Capture,
     Convolution,

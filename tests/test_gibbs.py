@@ -11,11 +11,9 @@ from cldps_lib.diffusion import Noise, gradient, langevin, load_prior
 from cldps_lib.diffusion.ddrm import Etas, ddrm_step, gibbs
 from cldps_lib.estimation import deconvolution
 from cldps_lib.estimation.kernel_fit import KernelFit
-from cldps_lib.evaluation import Informed, aligned_psnr, psnr, simulate, sweep
+from cldps_lib.evaluation import aligned_psnr, psnr, simulate, sweep
 from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import Problem, configure, solve
-from cldps_lib.methods.ddrm import DDRM
-from cldps_lib.methods.dps import DPS
 from cldps_lib.operators import Convolution, centred, centroid, gaussian_kernel, path_kernel, to_otf
 from cldps_lib.operators.fourier import convolve_valid
 
@@ -167,8 +165,8 @@ def test_gibbsddrm_finds_the_kernel_of_a_picture_with_real_borders():
 @pytest.mark.slow
 def test_every_baseline_improves_on_gaussian_blur(tmp_path):
     methods = {name: name for name in ("pan", "fastem", "blinddps")} | {
-        "dps": Informed(DPS),
-        "ddrm": Informed(DDRM),
+        "dps": "dps",
+        "ddrm": "ddrm",
     }
     table = sweep(methods, simulate(sample_pictures(1, 128), ["gaussian"]), tmp_path)
     assert (table["aligned_gain"] > 0.3).all(), table[["method", "aligned_gain"]]

@@ -1,6 +1,6 @@
 """Priors, which are denoisers; guidance, which wraps one and is one; and samplers."""
 
-from cldps_lib.diffusion.guidance import gradient, guided, step_weight
+from cldps_lib.diffusion.guidance import Callback, gradient, guided, step_weight, watched
 from cldps_lib.diffusion.loading import PriorLike, load_prior
 from cldps_lib.diffusion.prior import Denoiser, KernelPrior, Prior
 from cldps_lib.diffusion.samplers import SAMPLERS, Noise, ddpm, ddpm_step, langevin

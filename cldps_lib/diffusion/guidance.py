@@ -20,6 +20,9 @@ LogLikelihood = Callable[[Tensor, float], Tensor]
 
 Weight = Callable[[float], float]
 
+Callback = Callable[[Tensor, Tensor, float], object]
+"""Gets a sampler's state, the estimate made of it, and its noise level σ."""
+
 POINTS = ("state", "estimate", "through")
 
 
@@ -51,6 +54,20 @@ def guided(
         return estimate.detach() + weight(sigma) * uphill
 
     return denoise_guided
+
+
+def watched(
+    denoise: Denoiser, callback: Callback | None, frame: Callable[[Tensor], Tensor] = lambda x: x
+) -> Denoiser:
+    """The same denoiser, which shows a callback the `frame` of each state and its estimate."""
+
+    def denoise_watched(x: Tensor, sigma: float) -> Tensor:
+        estimate = denoise(x, sigma)
+        if callback is not None:
+            callback(frame(x).detach(), frame(estimate).detach(), sigma)
+        return estimate
+
+    return denoise_watched
 
 
 def score_weight(strength: float) -> Weight:

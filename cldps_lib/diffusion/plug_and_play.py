@@ -24,6 +24,7 @@ PRIOR_WEIGHT = 0.21  # against the data, where a Gaussian model of the prior's e
 CHROMA = 6.0  # how much noisier than the brightness a camera's colours count, in variance
 TOE = 0.08  # light is (x + TOE)^γ, which keeps a slope in the blacks, as sRGB does
 BRIGHTEST = 2.0  # of a scene: a lamp is whiter than white
+DRAW_STEPS = 8  # calls of the prior for each sample
 CLIPPED = 0.98  # a pixel above this says only that there was at least so much light
 
 
@@ -32,17 +33,15 @@ def conjugate_gradients(
 ) -> Tensor:
     """Improve u, or 0, as a solution of apply(u) = b. `precondition` is roughly the inverse."""
     u, residual = (torch.zeros_like(b), b.clone()) if u is None else (u.clone(), b - apply(u))
-    direction, before = torch.zeros_like(b), 1.0
+    direction, before = torch.zeros_like(b), b.new_ones(())
     for _ in range(steps):
         scaled = precondition(residual)
-        size = (residual * scaled).sum().item()
-        if not size > 1e-12:
-            break
-        direction, before = scaled.add(direction, alpha=size / before), size
+        size = (residual * scaled).sum()
+        direction, before = scaled.addcmul(direction, size / (before + 1e-30)), size
         moved = apply(direction)
-        stride = size / (direction * moved).sum().item()
-        u.add_(direction, alpha=stride)
-        residual.sub_(moved, alpha=stride)
+        stride = torch.where(size > 1e-12, size / (direction * moved).sum(), 0)  # with no wait
+        u.addcmul_(direction, stride)
+        residual.addcmul_(moved, -stride)
     return u
 
 
@@ -153,3 +152,12 @@ def posterior_mean(denoise: Denoiser, step: DataStep, steps: int) -> Tensor:
     """A scene by steps without noise, which is a quick stand-in for the posterior's mean."""
     model, last = step.likelihood, step.last_sigma
     return solved(data_guided(denoise, step), model.blur.scene(model.y), 0.1, last, steps, 0.75)
+
+
+def posterior_draw(
+    denoise: Denoiser, model: Likelihood, mean: Tensor, std: float, noise: Noise
+) -> Tensor:
+    """A sample about a scene, `mean`. It need not explain y more closely than that does."""
+    std = max(std, model.residual(mean).square().mean().sqrt().item())
+    guided = data_guided(denoise, DataStep(model, std, noise))
+    return model.blur.frame(solved(guided, mean, 0.2, 0.02, DRAW_STEPS, 0))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.nn import UNet, pad_to_multiple, per_picture
+from cldps_lib.nn import UNet, alike, pad_to_multiple, per_picture
 
 Denoiser = Callable[[Tensor, float], Tensor]
 """denoise(x, σ): the mean of the clean pictures (B, C, H, W) given x, which has noise of std σ."""
@@ -86,7 +86,7 @@ class Prior(Preconditioned):
 
 def _one_band(k: Tensor, sigma: Tensor) -> Terms:
     def place(cells: Tensor) -> Tensor:  # kernels are centred
-        axis = (torch.arange(cells.shape[-1]).to(k) - k.shape[-1] / 4) / 8
+        axis = (torch.arange(cells.shape[-1], **alike(k)) - k.shape[-1] / 4) / 8
         return torch.stack(torch.meshgrid(axis, axis, indexing="ij"))
 
     variance, scale = sigma**2 + TAP_SPREAD**2, output_scale(sigma, TAP_SPREAD)

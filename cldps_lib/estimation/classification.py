@@ -35,9 +35,10 @@ def classify(detector: Detector, y: Tensor, allowed: tuple[str, ...]) -> Classif
     """The detector's mean prediction of a picture and its mirror images."""
     grey, flips = y.mean(1, keepdim=True), ((), (0,), (1,), (0, 1))
     prediction = detector(torch.cat([grey.flip([axis + 2 for axis in flip]) for flip in flips]))
+    prediction = type(prediction)(*(part.cpu() for part in prediction))
     barred = torch.tensor([kind not in allowed for kind in KINDS])
-    chances = prediction.kinds.cpu().mean(0).masked_fill(barred, -math.inf).softmax(0)
-    centres = prediction.centres.cpu().softmax(2) @ CENTRES
+    chances = prediction.kinds.mean(0).masked_fill(barred, -math.inf).softmax(0)
+    centres = prediction.centres.softmax(2) @ CENTRES
     for centre, flip in zip(centres, flips, strict=True):
         centre[:, flip] = 1 - centre[:, flip]
     side = math.sqrt(y.shape[2] * y.shape[3])

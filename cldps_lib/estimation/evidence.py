@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.nn import power
+from cldps_lib.nn import alike, power
 from cldps_lib.operators import gradient_power
 
 POOLED = 120  # frequencies along an axis, at least, after pooling
@@ -18,7 +18,9 @@ def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) 
     removes frequencies which y still has. No kernel is exact, so each passes at least `slack`.
     """
     grey = y.mean(0)
-    taper = torch.outer(*(torch.hann_window(n, periodic=False).to(y) ** 0.5 for n in grey.shape))
+    taper = torch.outer(
+        *(torch.hann_window(n, periodic=False, **alike(y)) ** 0.5 for n in grey.shape)
+    )
     edges = torch.stack([grey.diff(dim=axis, append=grey.narrow(axis, -1, 1)) for axis in (0, 1)])
     observed = power(torch.fft.rfft2(edges * taper, norm="ortho")).sum(0)
     observed = observed / taper.square().mean().clamp(min=1e-9)
@@ -33,7 +35,7 @@ def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) 
     otf_power = otf_power[:, band] + slack
     observed, penalty = observed[band], penalty[band]
 
-    slopes, levels = torch.linspace(0, 0.5, 3).to(y), torch.logspace(-4.5, -1, 22).to(y)
+    slopes, levels = torch.linspace(0, 0.5, 3, **alike(y)), torch.logspace(-4.5, -1, 22, **alike(y))
     sharp = levels[:, None, None] * penalty ** -slopes[:, None]
     variances = (one * sharp + penalty * noise**2 / len(y) for one in otf_power)
     return -torch.stack([(v.log() + observed / v).mean(-1).min() for v in variances])

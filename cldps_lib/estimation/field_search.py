@@ -12,7 +12,7 @@ from cldps_lib.estimation.field_estimator import CELL, FieldEstimator, LocalBlur
 from cldps_lib.estimation.noise import estimate_noise
 from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.ranking import WINDOW, local_evidence
-from cldps_lib.nn import downscale, resize
+from cldps_lib.nn import alike, downscale, resize
 from cldps_lib.operators import CameraPath, Convolution, Field, streaks_and_discs
 from cldps_lib.operators.cells import grid_of, regridded
 
@@ -72,7 +72,7 @@ class Streaks:
 
 def _intended(found: Streaks, y: Tensor) -> Tensor:
     """The cells of a soft background behind a sharp subject, which is nearer the middle."""
-    rows, columns = (torch.linspace(-1, 1, count).to(y) for count in found.radii.shape)
+    rows, columns = (torch.linspace(-1, 1, count, **alike(y)) for count in found.radii.shape)
     central, sharp = (-2 * (rows[:, None] ** 2 + columns**2)).exp(), found.widths() == 0
     if not sharp.any() or central[sharp].mean() < central.mean():
         return torch.zeros_like(sharp)

@@ -15,6 +15,7 @@ from cldps_lib.diffusion import Denoiser
 from cldps_lib.estimation.evidence import log_evidence
 from cldps_lib.estimation.l0_kernel import L0Kernel, kernel_size
 from cldps_lib.estimation.noise import denoised, residual_std
+from cldps_lib.nn import alike
 from cldps_lib.operators import line_kernel, normalised
 
 SEARCHED = 640  # px: the first kernel comes from the middle of a larger picture
@@ -65,5 +66,5 @@ def first_kernel(y: Tensor, denoise: Denoiser, start: str, size: int) -> Tensor:
     n = kernel_size(size, y)
     if start == "l0":
         return _likeliest(y, denoise, n)
-    axis = torch.arange(n).to(y) - n // 2
+    axis = torch.arange(n, **alike(y)) - n // 2
     return normalised(torch.exp(-torch.hypot(axis[:, None], axis) / 10).expand(len(y), n, n))

@@ -10,7 +10,17 @@ from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, data_guided, iterates
-from cldps_lib.operators import CameraPath, Convolution, Operator, overhang, plan, pruned, resampled
+from cldps_lib.operators import (
+    CameraPath,
+    Convolution,
+    Exposure,
+    Field,
+    Operator,
+    overhang,
+    plan,
+    pruned,
+    resampled,
+)
 
 LIGHT = 2.2  # the γ of a blur that acted on light
 VIEWS = 129  # of a continuous exposure
@@ -37,6 +47,23 @@ class Fit:
         """For a scene whose margin has at `most` so many px."""
         margin = min(overhang(self.blur, y), most)
         return Likelihood(y, plan(self.blur, y, margin), self.gamma, bool(self.camera))
+
+
+def unwrapped(operator: Operator) -> tuple[Operator, float]:
+    """The linear part of an operator, and its γ."""
+    return (operator.blur, LIGHT) if isinstance(operator, Exposure) else (operator, 1.0)
+
+
+def scaled(blur: Operator, factor: float) -> Any:
+    """The same blur, for the picture magnified by `factor`."""
+    if isinstance(blur, CameraPath):
+        return blur.scaled(factor)
+    if factor == 1 or not isinstance(blur, Convolution | Field):
+        return blur
+    kernels = blur.kernels if isinstance(blur, Field) else blur.kernel
+    return type(blur)(
+        resampled(kernels, factor, round(kernels.shape[-1] * factor) + 2 * (factor < 1) | 1)
+    )
 
 
 def halved(blur: Operator) -> Any:

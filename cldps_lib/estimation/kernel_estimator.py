@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.nn import UNet, mixed_precision, pad_to_multiple, power, ramp_window
+from cldps_lib.nn import UNet, alike, mixed_precision, pad_to_multiple, power, ramp_window
 from cldps_lib.operators import (
     Canvas,
     convolve,
@@ -33,7 +33,7 @@ def first_guess(like: Tensor) -> Tensor:
 
 def _otf(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
     """The spectrum (B, 1, ·, ·), on a canvas of `size` px, of kernels with two taps to a pixel."""
-    lags = (torch.arange(TAPS).to(kernel) - TAPS // 2) / 2
+    lags = (torch.arange(TAPS, **alike(kernel)) - TAPS // 2) / 2
     rows, columns = frequencies(size, kernel)
     down, across = torch.exp(-1j * rows * lags), torch.exp(-1j * lags[:, None] * columns)
     return (down @ (kernel.to(across.dtype) @ across))[:, None]
@@ -157,7 +157,7 @@ class KernelEstimator(Network):
         moves = torch.cat([view.lags([a.conj() * b * precondition for a, b in pairs]), change], 1)
 
         taps = 10 * F.pixel_unshuffle(F.pad(kernel[:, None], (1, 0, 1, 0)), 2) / peak
-        axis = torch.linspace(-1, 1, LAGS).to(y)
+        axis = torch.linspace(-1, 1, LAGS, **alike(y))
         radius = torch.hypot(axis[:, None], axis).expand_as(change)
         seen = torch.cat([taps, 2 * (2.5 * moves / peak).asinh(), (20 * echoes).asinh(), radius], 1)
         with mixed_precision(y.device, cpu=True):

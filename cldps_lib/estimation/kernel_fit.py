@@ -1,6 +1,7 @@
 """How well a kernel explains y, given the sharp picture: a quadratic, held as correlations."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -8,12 +9,16 @@ from torch import Tensor
 from cldps_lib.operators import convolve, fft_size, to_otf, to_psf
 
 
+@lru_cache(maxsize=16)
+def _noise(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+
+
 def largest_eigenvalue(
     hessian: Callable[[Tensor], Tensor], like: Tensor, iterations: int = 8
 ) -> Tensor:
     """By power iteration: one for a vector, or one (B, 1, 1) for each of B kernels."""
-    axes, generator = (-2, -1)[-like.ndim :], torch.Generator().manual_seed(0)
-    k = torch.rand(like.shape[-2:], generator=generator).to(like)
+    axes, k = (-2, -1)[-like.ndim :], _noise(like.shape[-2:], like.dtype, like.device)
     for _ in range(iterations):
         k = hessian(k.expand_as(like))
         size = torch.linalg.vector_norm(k, dim=axes, keepdim=True).clamp(min=1e-12)
@@ -25,7 +30,7 @@ def fista(
     hessian: Callable[[Tensor], Tensor],
     target: Tensor,
     k: Tensor,
-    ridge: float,
+    ridge: float | Tensor,
     sparsity: float | Tensor,
     steps: int,
 ) -> Tensor:
@@ -62,6 +67,8 @@ class KernelFit:
     def largest_curvature(self, iterations: int = 8) -> Tensor:
         return largest_eigenvalue(self.hessian, self.target, iterations)
 
-    def solve(self, k: Tensor, ridge: float, sparsity: float | Tensor, steps: int) -> Tensor:
+    def solve(
+        self, k: Tensor, ridge: float | Tensor, sparsity: float | Tensor, steps: int
+    ) -> Tensor:
         """Minimise U + ½·ridge·‖k‖² + sparsity·‖k‖₁ over k ≥ 0 from a start."""
         return fista(self.hessian, self.target, k, ridge, sparsity, steps)

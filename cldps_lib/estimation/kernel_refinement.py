@@ -74,7 +74,7 @@ def _refit(step: int, blur: Convolution, model: Likelihood, scene: Tensor) -> Co
     overlap, size = ((weight * shrinkage.conj() * z).real.sum() for z in (left, shrinkage))
     left = left - overlap / (size + 1e-12) * shrinkage
     fit = KernelFit(x, otf * x + left, weight, canvas.size, len(blur.kernel))
-    tie = 0.1 * fit.curvature.mean().item() + 1e-12
+    tie = 0.1 * fit.curvature.mean() + 1e-12
     fit.target += tie * kernel
     far = F.max_pool2d(kernel[None], 3, 1, 1) < 0.1 * kernel.max()
     return Convolution(pruned(fit.solve(kernel[None], tie, 1.5 * tie * kernel.max() * far, 30)[0]))

@@ -38,11 +38,11 @@ COARSE_TO_FINE = OpenL0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 
 
 def estimate_kernel(estimator: KernelEstimator, grey: Tensor, noise: float, steps: int) -> Tensor:
     """A kernel with two taps to a pixel: the mean of the last four steps."""
-    kernel, level, kept = first_guess(grey), grey.new_tensor([max(noise, 3e-3)]), []
+    kernel, level, kept = first_guess(grey), grey.new_full((1,), max(noise, 3e-3)), []
     for step in range(steps):
         way = 3 * step % 8
         found = estimator(
-            dihedral(grey, way), level, dihedral(kernel, way), grey.new_tensor([step])
+            dihedral(grey, way), level, dihedral(kernel, way), grey.new_full((1,), step)
         )
         kernel = undo_dihedral(found.kernel, way)
         if step < steps - 4:
@@ -108,7 +108,7 @@ def shake_kernels(
 def _cosines(kernels: list[Tensor]) -> Tensor:
     """How alike each two kernels are, a little smoothed and at any shift."""
     size, smooth = fft_size(*[2 * max(map(len, kernels)) + 9] * 2), gaussian_kernel(1, 9)
-    otfs = torch.cat([to_otf(kernel[None].cpu(), size)[0] for kernel in kernels])
+    otfs = torch.cat([to_otf(kernel[None], size)[0] for kernel in kernels]).cpu()
     otfs = otfs * to_otf(smooth[None].float(), size)[0]
     matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))
     norms = matches.diag().sqrt()

@@ -75,8 +75,8 @@ def _connected(kernel: Tensor) -> Tensor:
     """Drop faint taps, and islands that hold under a tenth of the weight."""
     kernel = pruned(kernel, 1 / 20)
     for k in kernel:
-        islands, count = label(k.cpu().numpy() > 0, [[1] * 3] * 3)
-        weights = sum_labels(k.cpu().numpy(), islands, range(count + 1))
+        islands, count = label((taps := k.cpu().numpy()) > 0, [[1] * 3] * 3)
+        weights = sum_labels(taps, islands, range(count + 1))
         k *= torch.from_numpy(weights[islands] >= min(0.1, weights.max())).to(k)
     return normalised(kernel)
 

@@ -1,4 +1,4 @@
-"""How noisy a picture y (C, H, W) is. Blind methods are never told."""
+"""How noisy a picture y (C, H, W) is."""
 
 import torch
 import torch.nn.functional as F
@@ -35,7 +35,7 @@ def _flattest(y: Tensor, share: float) -> float:
     """The detail's std in the flattest `share` of the blocks."""
     if min(y.shape[-2:]) < BLOCK + 2:
         return 0
-    return F.avg_pool2d(_diagonal_detail(y) ** 2, BLOCK).quantile(share).item() ** 0.5
+    return F.avg_pool2d(_diagonal_detail(y) ** 2, BLOCK).cpu().quantile(share).item() ** 0.5
 
 
 def estimate_noise(y: Tensor) -> float:
@@ -65,9 +65,10 @@ def processed(y: Tensor) -> bool | None:
     return _median(colour) < max(0.6 * _median(y), 0.002)
 
 
-def residual_std(y: Tensor) -> Tensor:
+def residual_std(y: Tensor, noise: float | None = None) -> Tensor:
     """What a deconvolution of pictures y should leave unexplained, as (B, 1, 1, 1)."""
-    return y.new_tensor([max(estimate_noise(one), MODEL_ERROR) for one in y]).view(-1, 1, 1, 1)
+    levels = [estimate_noise(one) if noise is None else noise for one in y]
+    return y.new_tensor(levels).clamp(min=MODEL_ERROR).view(-1, 1, 1, 1)
 
 
 def denoised(denoise: Denoiser, y: Tensor) -> Tensor:

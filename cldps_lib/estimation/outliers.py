@@ -6,7 +6,6 @@ sharp. So they count as not measured, and are filled in from their surroundings.
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import ndimage
 from skimage.filters import apply_hysteresis_threshold
 from torch import Tensor
@@ -28,7 +27,7 @@ def outliers(y: Tensor) -> Tensor | None:
     usual = usual[usual > 0]
     if not len(usual):
         return None
-    high = max(SHARPER * usual.quantile(0.9).item(), LEAST)
+    high = max(SHARPER * usual.cpu().quantile(0.9).item(), LEAST)
     if bends.max() <= high:
         return None
     edges = apply_hysteresis_threshold(bends[0, 0].cpu().numpy(), high / 4, high)  # they may fade
@@ -48,12 +47,3 @@ def lamps(y: Tensor) -> Tensor | None:
     glow = apply_hysteresis_threshold(bright, min(np.median(bright) + GLOW, BURNT), BURNT)
     glow = ndimage.maximum_filter(glow, 2 * REACH + 1)
     return torch.from_numpy(glow).to(y.device)[None, None] if 0 < glow.mean() < 0.5 else None
-
-
-def inpainted(y: Tensor, seen: Tensor) -> Tensor:
-    """y, filled in smoothly where `seen` (1, 1, H, W), from 0 to 1, says that it is unknown."""
-    if max(y.shape[2:]) == 1:
-        return y
-    sums, shares = (F.avg_pool2d(z, 2, ceil_mode=True) for z in (y * seen, seen))
-    coarse = inpainted(sums / shares.clamp(min=1e-6), (4 * shares).clamp(max=1))
-    return F.interpolate(coarse, y.shape[2:], mode="bilinear").lerp_(y, seen)

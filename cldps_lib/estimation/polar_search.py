@@ -84,11 +84,11 @@ def _refit(blur: Rotation | Zoom, model: Likelihood, scene: Tensor) -> PolarBlur
     changes.append(planned(_slopes(x)) - _slopes(blurred))  # moving the centre by a pixel each way
     lines = Lines(y, isinstance(blur, Zoom), blur.centre_fractions(), spacing=2)
     spectra = lines.spectra(torch.cat([model.residual(scene), blurred, *changes], 1))
-    otf_power = lines.otf_power(blur)
+    otf_power = lines.otf_power(blur)[0]
     spectra[1] /= otf_power + 0.02  # a mean's smoothness, which is no fault of the blur
     weight = 1 / (otf_power + 0.01) / (1 + (lines.waves / 100) ** 2)
     rows = torch.view_as_real(spectra * weight.sqrt()).flatten(1)
-    products = (rows @ rows.T).double().cpu()
+    products = (rows @ rows.T).cpu().double()
     curvature, slope = products[1:, 1:], products[1:, 0]
     ridge, pinned = 0.01 * curvature.diag() + 1e-12, blur.centre == MIDDLE
     ridge[1:-2] += 10 * ridge[1:-2].mean()

@@ -9,9 +9,10 @@ from itertools import product
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from cldps_lib.diffusion import Noise
-from cldps_lib.nn import power
+from cldps_lib.nn import alike, power
 from cldps_lib.operators import PolarBlur, fft_size
 from cldps_lib.operators.polar import Point, farthest
 
@@ -27,13 +28,16 @@ class Lines:
         row, column = centre[0] * (height - 1), centre[1] * (width - 1)
         self.zoom, self.far = zoom, farthest((row, column), (height, width))
         (count,) = fft_size(math.ceil((2.6 if zoom else 4.5) * self.far / spacing**0.5) + 4)
-        self.step, along = (3.2 if zoom else 2 * math.pi) / count, torch.arange(count).to(like)
+        self.step, along = (
+            (3.2 if zoom else 2 * math.pi) / count,
+            torch.arange(count, **alike(like)),
+        )
         if zoom:
             self.radii = self.far * torch.exp(-self.step * along).flip(0)
             rays = int(2.5 * self.far / spacing) + 2
-            turns = torch.linspace(0, 2 * math.pi, rays).to(like)[:, None]
+            turns = torch.linspace(0, 2 * math.pi, rays, **alike(like))[:, None]
         else:
-            self.radii = torch.arange(self.far / 16, self.far, spacing).to(like)[:, None]
+            self.radii = torch.arange(self.far / 16, self.far, spacing, **alike(like))[:, None]
             turns = self.step * along
         across = (column + self.radii * turns.cos()) / (width - 1) * 2 - 1
         down = (row + self.radii * turns.sin()) / (height - 1) * 2 - 1
@@ -46,7 +50,9 @@ class Lines:
         self.inside *= 1 - burnt
         if zoom:
             self.inside = self.inside * (along * self.step / 0.5).clamp(max=1)
-        self.waves = torch.arange(1, count // 2 + 1).to(like) * 2 * math.pi / count / self.step
+        self.waves = (
+            torch.arange(1, count // 2 + 1, **alike(like)) * 2 * math.pi / count / self.step
+        )
 
     def slopes(self, x: Tensor, mode: str = "bilinear") -> Tensor:
         """Differences (C, lines, samples) along the lines of x (1, C, H, W), 0 outside it."""
@@ -56,12 +62,16 @@ class Lines:
     def spectra(self, x: Tensor) -> Tensor:
         return torch.fft.rfft(self.slopes(x))[..., 1:]
 
-    def otf_power(self, blur: PolarBlur) -> Tensor:
-        """The share of power that a blur leaves at each of the `waves`."""
-        phases = self.waves[:, None] * blur.positions().to(self.waves)
-        return power(
-            (1j * phases).exp() @ blur.weights.to(phases.device, phases.dtype.to_complex())
+    def otf_power(self, *blurs: PolarBlur) -> Tensor:
+        """The share of power (blurs, waves) that each blur leaves at each of the `waves`."""
+        views = pad_sequence(
+            [torch.stack([b.positions(), b.weights.double()], 1) for b in blurs], True
         )
+        positions, weights = views.to(self.waves).unbind(2)
+        phases = self.waves[:, None] * positions[:, None]
+        return sum(
+            (part @ weights[..., None])[..., 0] ** 2 for part in (phases.cos(), phases.sin())
+        )  # type: ignore[return-value]
 
 
 class Spectrum:
@@ -76,7 +86,7 @@ class Spectrum:
             bands = ((1 - outer, 0.2), (outer, 0.6))
             parts = [(slopes * w, lines.inside * w, lines.far * r) for w, r in bands]
         else:
-            radii = (band.mean().item() for band in lines.radii.chunk(6))
+            radii = (band.mean() for band in lines.radii.chunk(6))
             parts = list(zip(slopes.chunk(6, 1), lines.inside.chunk(6), radii, strict=True))
         powers, weights = [], []
         for part, seen, radius in parts:
@@ -92,7 +102,7 @@ class Spectrum:
     def evidence(self, blurs: list[PolarBlur]) -> Tensor:
         """Whittle's log-likelihood of each, with the picture's spectrum that suits it best."""
         waves = self.lines.waves
-        otf_power = torch.stack([self.lines.otf_power(blur) for blur in blurs])
+        otf_power = self.lines.otf_power(*blurs)
         otf_power = F.avg_pool1d(otf_power, 3, 1, 1, count_include_pad=False)
         slopes, slack = waves.new_tensor(SHAPES).T[..., None, None]
         shape = (otf_power[:, None, None] + slack) * (waves / 30) ** slopes

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cldps_lib.estimation.evidence import log_evidence
 from cldps_lib.estimation.l0_kernel import L0Kernel, edges_of, standardised
-from cldps_lib.nn import laplacian, power, sine_window
+from cldps_lib.nn import alike, laplacian, power, sine_window
 from cldps_lib.operators import (
     CameraPath,
     Canvas,
@@ -120,7 +120,7 @@ def _local_otf_power(blur: Operator, places: Tensor, shape: tuple[int, int]) -> 
         return _windowed_power(kernels.to(places))[cells[:, 0], cells[:, 1]]
     assert isinstance(blur, PolarBlur)
     # Between the window's frequencies as well, and a little beyond them, for its leakage.
-    rows, columns = (torch.arange(-2, n + 1).to(places) for n in (2 * WINDOW, WINDOW + 2))
+    rows, columns = (torch.arange(-2, n + 1, **alike(places)) for n in (2 * WINDOW, WINDOW + 2))
     rows = (rows[:, None] + WINDOW) % (2 * WINDOW) - WINDOW
     down, across = (places - places.new_tensor(blur.centre_pixel(shape))).T[..., None, None]
     waves = (
@@ -139,7 +139,7 @@ def local_evidence(y: Tensor, blurs: Sequence[Operator], noise: float) -> Tensor
     hop *= 1 + (grey.numel() > MANY * hop**2)
     windows = laplacian(grey[None, None])[0, 0].unfold(0, WINDOW, hop).unfold(1, WINDOW, hop)
     places = torch.cartesian_prod(
-        *(torch.arange(n).to(y) * hop + WINDOW // 2 for n in windows.shape[:2])
+        *(torch.arange(n, **alike(y)) * hop + WINDOW // 2 for n in windows.shape[:2])
     )
     penalty = gradient_power(size, y)
     band = (penalty > 0.03) & (penalty < 3)
@@ -147,7 +147,7 @@ def local_evidence(y: Tensor, blurs: Sequence[Operator], noise: float) -> Tensor
         torch.fft.rfft2(windows.flatten(0, 1) * sine_window(size, y), norm="ortho")
     )
     observed, floor = observed[:, band], (penalty**2 * noise**2 / 3)[band]
-    levels, scores = torch.logspace(-5, -1, 17).to(y)[:, None, None], []
+    levels, scores = torch.logspace(-5, -1, 17, **alike(y))[:, None, None], []
     for blur in blurs:
         passed = _local_otf_power(blur, places, (y.shape[2], y.shape[3]))[:, band] + SLACK / 3
         variance = levels * passed * penalty[band] ** 0.75 + floor

@@ -1,15 +1,15 @@
 """From a fitted blur to the whole picture, at any size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.diffusion import Denoiser, Noise
-from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, Likelihood, data_guided, solved
+from cldps_lib.diffusion import Callback, Denoiser, Noise
+from cldps_lib.diffusion.plug_and_play import CLIPPED, DRAW_STEPS, posterior_draw
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.noise import least_noise
 from cldps_lib.estimation.restorer import Restorer, draft, local_power
@@ -20,7 +20,6 @@ OUTLIER = 0.02  # a residual this far beyond the noise is more than a good kerne
 DISPUTE = 0.04  # an RMS correction this large says that the draft is wrong
 FIELD_TRUST = 0.6  # real blurs stray from a field more than simulated ones: the rest is gentle
 TILE = 1056  # px: a kernel is undone a tile at a time
-DRAW_STEPS = 8  # calls of the prior for each sample
 
 
 def gently_denoised(denoise: Denoiser, y: Tensor) -> Tensor:
@@ -45,16 +44,13 @@ class Restoration:
     steps: int
     samples: int
     noise: Noise
-
-    def _draw(self, model: Likelihood, mean: Tensor) -> Tensor:
-        """A sample, which need not explain y more closely than the mean does."""
-        std = max(self.fit.tolerance, model.residual(mean).square().mean().sqrt().item())
-        guided = data_guided(self.denoise, DataStep(model, std, self.noise))
-        return model.blur.frame(solved(guided, mean, 0.2, 0.02, DRAW_STEPS, 0))
+    callback: Callback | None = None  # gets the frames of a picture that fits one tile
 
     def _piece(self, y: Tensor) -> Tensor:
         """The mean and then the samples, with the draft's squared residual as a fourth channel."""
-        maps, facts, scene, gentle, model, left = draft(self.denoise, y, self.fit, self.steps)
+        maps, facts, scene, gentle, model, left = draft(
+            self.denoise, y, self.fit, self.steps, self.callback
+        )
         restored = tiled(partial(self.restorer, facts=facts), maps, size=512, overlap=32)
         if isinstance(self.fit.blur, Field):
             misfit = local_power(left) / (self.fit.noise**2 + DISPUTE**2)
@@ -64,7 +60,11 @@ class Restoration:
         left = left.square() * (y.amax(1, keepdim=True) < CLIPPED)
         if self.samples:
             model.blur.frame(scene).copy_(frames)
-            draws = [self._draw(model, scene) for _ in range(self.samples)]
+            std = self.fit.tolerance
+            draws = [
+                posterior_draw(self.denoise, model, scene, std, self.noise)
+                for _ in range(self.samples)
+            ]
             frames = torch.cat([frames, *draws])
         return torch.cat([frames, left.expand_as(frames[:, :1])], 1)
 
@@ -82,7 +82,10 @@ class Restoration:
     def __call__(self, y: Tensor) -> tuple[Tensor, float]:
         """The mean and the samples, and the share of the picture that the blur fails to explain."""
         overlap = self._overlap(y)
-        both = tiled(self._piece, y, TILE, overlap) if overlap else self._piece(y)
+        if overlap and max(y.shape[2:]) > TILE:
+            both = tiled(replace(self, callback=None)._piece, y, TILE, overlap)
+        else:
+            both = self._piece(y)
         left = F.avg_pool2d(both[:1, 3:], 24, ceil_mode=True).sqrt()
         failed = left > math.hypot(self.fit.noise, OUTLIER)
         return both[:, :3].clamp_(0, 1), failed.float().mean().item()

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
+from cldps_lib.diffusion.guidance import Callback, watched
 from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, Likelihood, data_guided, solved
 from cldps_lib.diffusion.prior import Denoiser, Prior, two_bands
 from cldps_lib.estimation.fit import Fit
@@ -89,12 +90,14 @@ def _kind(blur: Operator) -> float:
     return -(((k * k.rot90()).sum() / k.square().sum()).item() ** 8)
 
 
-def draft(denoise: Denoiser, y: Tensor, fit: Fit, steps: int) -> Draft:
+def draft(
+    denoise: Denoiser, y: Tensor, fit: Fit, steps: int, callback: Callback | None = None
+) -> Draft:
     """Take so many data steps, from bold to gentle, with the prior between them."""
     data = DataStep(fit.likelihood(y), fit.tolerance)
     blur, last = data.likelihood.blur, data.last_sigma
     start, low = blur.scene(y), last * (0.1 / last) ** (1 / max(steps - 1, 1))
-    guided = data_guided(denoise, data)
+    guided = watched(data_guided(denoise, data), callback, blur.frame)
     scene = solved(guided, start, 0.1, low, steps - 1, MOMENTUM) if steps > 1 else start
     stepped, left = data(scene, last)
     gentle = y + blur.frame(blur.adjoint(blur.precondition(y - blur(start), GENTLE)))

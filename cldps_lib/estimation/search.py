@@ -12,7 +12,7 @@ from cldps_lib.estimation.field_estimator import FieldEstimator
 from cldps_lib.estimation.field_search import FIELD_ERROR, Rival, find_field
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.outliers import inpainted, lamps, outliers
+from cldps_lib.estimation.outliers import lamps, outliers
 from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.path_search import find_roll, refined_path
 from cldps_lib.estimation.polar_search import polar_fits, refine_polar
@@ -27,7 +27,7 @@ from cldps_lib.estimation.uniform_search import (
     UniformSearch,
     snapped,
 )
-from cldps_lib.nn import downscale
+from cldps_lib.nn import downscale, inpainted
 from cldps_lib.operators import Convolution, disc_kernel
 from cldps_lib.operators.resampling import trimmed
 

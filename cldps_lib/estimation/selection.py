@@ -36,7 +36,7 @@ def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
     left = model.residual(x.clamp_(0, 1)).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
     residual = (left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12
     slopes = (model.blur.frame(x).diff(dim=axis).abs() + 1e-3 for axis in (2, 3))
-    return math.log(residual) + ROUGHNESS * math.log(sum(s.sqrt().mean().item() for s in slopes))
+    return math.log(residual) + ROUGHNESS * math.log(sum(s.sqrt().mean() for s in slopes))
 
 
 def _at_half_size(denoise: Denoiser, y: Tensor, fit: Fit) -> float:

@@ -2,6 +2,7 @@
 
 import struct
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -136,6 +137,15 @@ def to_tensor(pixels: Pixels) -> Tensor:
     return torch.from_numpy(np.array(colour, order="C"))[None]
 
 
+def resized(pixels: Pixels, size: Sequence[int]) -> Pixels:
+    """Pixels with this height and width, by bicubic interpolation."""
+    if pixels.shape[:2] == tuple(size):
+        return pixels
+    planes = torch.from_numpy(np.array(np.atleast_3d(pixels))).permute(2, 0, 1)[None]
+    planes = F.interpolate(planes, tuple(size), mode="bicubic", antialias=True).clamp(0, 1)
+    return planes[0].permute(1, 2, 0).numpy().reshape(*size, *pixels.shape[2:])
+
+
 def to_pixels(x: Tensor, like: Pixels | None = None) -> Pixels:
     """Clamp one picture (1, C, H, W) or (C, H, W), and give it the channels and alpha of `like`.
 
@@ -144,6 +154,7 @@ def to_pixels(x: Tensor, like: Pixels | None = None) -> Pixels:
     colour = x.detach().reshape(x.shape[-3:]).float().permute(1, 2, 0).cpu().numpy()
     if like is None:
         return colour.clip(0, 1)
+    like = resized(like, colour.shape[:2])
     pixels = np.atleast_3d(like).clip(0, 1)
     own = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
     own[:] = colour.mean(2, keepdims=True) if (own == own[..., :1]).all() else colour

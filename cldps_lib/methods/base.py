@@ -3,47 +3,59 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
-from tqdm import tqdm
 
-from cldps_lib.diffusion import Denoiser
+from cldps_lib.diffusion import Callback, Denoiser, watched
+from cldps_lib.errors import InputError
+from cldps_lib.estimation.noise import estimate_noise
+from cldps_lib.images.progress import progress_bar
 from cldps_lib.operators import Operator
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Blurred pictures y (B, 3, H, W), with all that a blind method may know about them."""
+    """Blurred pictures y (B, 3, H, W), with all that a method may know about them."""
 
     y: Tensor
     prior: Denoiser
     seeds: Sequence[int]  # one a picture
     blur: str = "auto"  # a family's name, never its parameters
-    callback: Callable[[Tensor, Tensor, float], None] | None = None  # (state, estimate, σ)
+    callback: Callback | None = None
     progress: bool = False
     marked: bool = False  # whether the user has marked all of y as meant to be sharp
+    operator: Operator | None = None  # only if the user knows it, and so not in a blind sweep
+    noise: float | None = None  # the std of y's, likewise
+
+    def known(self, method: str) -> Operator:
+        if self.operator is None:
+            raise InputError(f"{method} is not a blind method. Give it the operator.")
+        return self.operator
+
+    def noise_of(self, y: Tensor) -> float:
+        """That of one picture y (1, 3, H, W): as given, or else estimated."""
+        if self.noise is not None:
+            return self.noise
+        return estimate_noise(y[0])
 
     @contextmanager
-    def watching(self, denoise: Denoiser, calls: int) -> Iterator[Denoiser]:
-        """The same denoiser, which also feeds the callback and a progress bar of `calls` steps."""
+    def watching(self, denoise: Denoiser, calls: int, frame: Any = ...) -> Iterator[Denoiser]:
+        """The same denoiser, which also feeds the callback and a progress bar of `calls` steps.
 
-        def watched(x: Tensor, sigma: float) -> Tensor:
-            estimate = denoise(x, sigma)
-            if self.callback is not None:
-                self.callback(x, estimate, sigma)
-            bar.update()
-            return estimate
-
-        with tqdm(total=calls, disable=not self.progress, leave=False, delay=1) as bar:
-            yield watched
+        `frame` indexes the picture, where the denoiser works on a larger canvas.
+        """
+        shown = watched(denoise, self.callback, lambda x: x[frame])
+        with progress_bar(total=calls, disable=not self.progress) as bar:
+            yield watched(shown, lambda *_: bar.update())
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
     """What a method has found out about one picture, beyond its blur."""
 
-    family: str
-    noise: float  # its std
+    family: str | None = None
+    noise: float | None = None  # its std
     note: str = ""  # why the result is gentler than it might be, if it is
     samples: Tensor | None = None  # (N, 3, H, W), from the posterior
 
@@ -57,5 +69,8 @@ class Solution:
     findings: Sequence[Finding] | None = None
 
 
-Method = Callable[[Problem], Solution]
-"""The library's methods are frozen dataclasses, whose fields are their settings."""
+Method = Callable[[Problem], Solution | Tensor]
+"""The library's methods are frozen dataclasses, whose fields are their settings.
+
+One that needs the operator has the attribute `informed = True`, and sweeps then tell it.
+"""

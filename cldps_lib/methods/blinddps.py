@@ -15,12 +15,13 @@ from cldps_lib.diffusion import KernelPrior, Noise, ddpm_step, karras_levels, st
 from cldps_lib.estimation.first_kernel import first_kernel
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.dps import misfit
-from cldps_lib.nn.settings import Count, Level, NoiseRange, Settings, Share, Steps, Weight
+from cldps_lib.methods.sampling import Sampling
+from cldps_lib.nn.settings import Count, Level, NoiseRange, Share, Steps, Weight
 from cldps_lib.operators import Convolution, normalised
 
 
 @dataclass(frozen=True)
-class BlindDPS(Settings):
+class BlindDPS(Sampling):
     steps: Steps = 24
     noise_range: NoiseRange = (0.3, 0.03)
     kernel_noise: Level = 0.5  # the kernel's noise levels, as a multiple of the picture's
@@ -30,7 +31,7 @@ class BlindDPS(Settings):
     size: Count = 61
     start: Literal["l0", "wide"] = "l0"
 
-    def __call__(self, problem: Problem) -> Solution:
+    def draw(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)
         levels, ratio = karras_levels(self.steps, *self.noise_range), self.kernel_noise
         kernel_prior, weight = (

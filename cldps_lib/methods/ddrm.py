@@ -1,25 +1,38 @@
-"""DDRM with the true kernel: a ceiling, not a blind method.
+"""DDRM, which needs the true kernel.
 
 Kawar et al., "Denoising Diffusion Restoration Models", arXiv:2201.11793.
 It is GibbsDDRM that never redraws the kernel.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from cldps_lib.errors import InputError
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.gibbsddrm import GibbsDDRM
-from cldps_lib.operators import Convolution, Exposure, Operator
+from cldps_lib.methods.sampling import Sampling
+from cldps_lib.nn.settings import NoiseRange, Share
+from cldps_lib.operators import Convolution, Exposure
 
 
 @dataclass(frozen=True)
-class DDRM:
-    operator: Operator  # a square kernel's convolution; a camera's nonlinearity is ignored
-    sampler: GibbsDDRM = field(default_factory=lambda: GibbsDDRM(rounds=0))
+class DDRM(Sampling):
+    """A camera's nonlinearity is ignored."""
 
-    def __call__(self, problem: Problem) -> Solution:
-        blur = self.operator.blur if isinstance(self.operator, Exposure) else self.operator
+    steps: Annotated[int, Field(ge=1, le=1000)] = GibbsDDRM.steps
+    noise_range: NoiseRange | None = GibbsDDRM.noise_range
+    etas: tuple[Share, Share, Share] = GibbsDDRM.etas
+    informed = True
+
+    def draw(self, problem: Problem) -> Solution:
+        operator = problem.known("ddrm")
+        blur = operator.blur if isinstance(operator, Exposure) else operator
         if not isinstance(blur, Convolution):
-            raise InputError("DDRM needs a convolution: no FFT diagonalises rotation or zoom.")
+            raise InputError(
+                f"DDRM needs a convolution: no FFT diagonalises a {type(blur).__name__}."
+            )
         kernel = blur.kernel.to(problem.y).expand(len(problem.y), -1, -1)
-        return Solution(self.sampler.sample(problem, kernel)[0])
+        sampler = GibbsDDRM(self.steps, self.noise_range, rounds=0, etas=self.etas)
+        return Solution(sampler.sample(problem, kernel)[0], [operator] * len(kernel))

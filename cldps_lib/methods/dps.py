@@ -1,4 +1,4 @@
-"""DPS with the true operator: a ceiling, not a blind method.
+"""DPS, which needs the true operator. That may be nonlinear.
 
 Chung et al., "Diffusion Posterior Sampling for General Noisy Inverse Problems", arXiv:2209.14687.
 """
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from cldps_lib.diffusion import Noise, ddpm, guided, karras_levels, step_weight
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.nn.settings import NoiseRange, Settings, Steps, Weight
-from cldps_lib.operators import Operator
+from cldps_lib.methods.sampling import Sampling
+from cldps_lib.nn.settings import NoiseRange, Steps, Weight
 
 
 def misfit(y: Tensor, blurred: Tensor) -> Tensor:
@@ -22,18 +22,18 @@ def misfit(y: Tensor, blurred: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class DPS(Settings):
-    operator: Operator
+class DPS(Sampling):
     steps: Steps = 30
     noise_range: NoiseRange = (0.3, 0.02)
     strength: Weight = 28.0  # ζ
+    informed = True
 
-    def __call__(self, problem: Problem) -> Solution:
-        y, noise = problem.y, Noise(problem.seeds)
+    def draw(self, problem: Problem) -> Solution:
+        y, operator, noise = problem.y, problem.known("dps"), Noise(problem.seeds)
         levels = karras_levels(self.steps, *self.noise_range)
         weight = step_weight(self.strength, levels)
-        denoise = guided(
-            problem.prior, lambda x, _: -misfit(y, self.operator(x)), weight, "through"
-        )
+        denoise = guided(problem.prior, lambda x, _: -misfit(y, operator(x)), weight, "through")
+        start = operator.first_guess(y)
         with problem.watching(denoise, self.steps) as denoise:
-            return Solution(ddpm(denoise, y + levels[0] * noise.like(y), levels, noise))
+            x = ddpm(denoise, start + levels[0] * noise.like(start), levels, noise)
+        return Solution(x, [operator] * len(x))

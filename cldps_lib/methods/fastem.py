@@ -17,6 +17,7 @@ from cldps_lib.diffusion.guidance import score_weight
 from cldps_lib.estimation.first_kernel import first_kernel
 from cldps_lib.estimation.noise import residual_std
 from cldps_lib.methods.base import Problem, Solution
+from cldps_lib.methods.sampling import Sampling
 from cldps_lib.nn import power
 from cldps_lib.nn.settings import (
     Count,
@@ -25,14 +26,13 @@ from cldps_lib.nn.settings import (
     Natural,
     NoiseRange,
     Positive,
-    Settings,
     Steps,
 )
 from cldps_lib.operators import Canvas, Convolution, centred, normalised, to_otf, to_psf
 
 
 @dataclass(frozen=True)
-class FastEM(Settings):
+class FastEM(Sampling):
     steps: Steps = 12
     noise_range: NoiseRange = (0.25, 0.04)
     size: Count = 61
@@ -59,7 +59,7 @@ class FastEM(Settings):
             )
         return centred(kernel)
 
-    def __call__(self, problem: Problem) -> Solution:
+    def draw(self, problem: Problem) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)
         kernel = first_kernel(problem.y, problem.prior, self.start, self.size)
         canvas, variance = Canvas(y, kernel.shape[-1]), (1.4 * residual_std(y)) ** 2
@@ -78,6 +78,6 @@ class FastEM(Settings):
             return estimate
 
         levels, start = karras_levels(self.steps, *self.noise_range), canvas.extended()
-        with problem.watching(expect_and_maximise, self.steps) as denoise:
+        with problem.watching(expect_and_maximise, self.steps, canvas.frame) as denoise:
             x = ddpm(denoise, start + levels[0] * noise.like(start), levels, noise)
         return Solution(x[canvas.frame], [Convolution(k) for k in kernel])

@@ -16,12 +16,13 @@ from cldps_lib.estimation.deconvolution import Deconvolution
 from cldps_lib.estimation.first_kernel import first_kernel
 from cldps_lib.estimation.noise import residual_std
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.nn.settings import Count, Level, Natural, NoiseRange, Settings, Share, Steps, Weight
+from cldps_lib.methods.sampling import Sampling
+from cldps_lib.nn.settings import Count, Level, Natural, NoiseRange, Share, Steps, Weight
 from cldps_lib.operators import Convolution
 
 
 @dataclass(frozen=True)
-class GibbsDDRM(Settings):
+class GibbsDDRM(Sampling):
     """The defaults suit the shipped prior; `OFFICIAL` holds the authors' settings."""
 
     steps: Annotated[int, Field(ge=1, le=1000)] = 10
@@ -47,18 +48,20 @@ class GibbsDDRM(Settings):
         """The pictures, and every kernel (B, n, n) on the way from `kernel`."""
         y, levels = problem.y, self.levels()
         walk = (self.langevin_steps, self.sparsity, self.shading)
-        model = Deconvolution(y, kernel, self.doubt * residual_std(y), self.floor, *walk)
+        model = Deconvolution(
+            y, kernel, self.doubt * residual_std(y, problem.noise), self.floor, *walk
+        )
 
         def rounds(sigma: float) -> int:
             return self.rounds if self.rounds_range[0] < sigma <= self.rounds_range[1] else 0
 
         calls = self.cycles * (self.steps + sum(map(rounds, levels[:-2])))
-        with problem.watching(problem.prior, calls) as denoise:
+        with problem.watching(problem.prior, calls, model.canvas.frame) as denoise:
             start, noise = model.canvas.extended(), Noise(problem.seeds)
             x = gibbs(denoise, model, start, levels, noise, Etas(*self.etas), rounds, self.cycles)
         return x[model.canvas.frame], model.kernels
 
-    def __call__(self, problem: Problem) -> Solution:
+    def draw(self, problem: Problem) -> Solution:
         x, kernels = self.sample(
             problem, first_kernel(problem.y, problem.prior, self.start, self.size)
         )
