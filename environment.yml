@@ -21,7 +21,9 @@ dependencies:
   - typer>=0.15
   - diffusers>=0.32
   - pandas>=2.2
+  - pylatexenc>=2.10
   - timm>=1.0
+  - torchaudio>=2.6
   - torchmetrics>=1.6
   - torchvision>=0.21
   - ipywidgets>=8.1
@@ -32,6 +34,12 @@ dependencies:
   - pip
   - pip:
       - deepinv>=0.5,<0.6
+      - g722>=1.2
+      - gammatone>=1.0
       - lpips>=0.1.4
+      - nara-wpe>=0.0.11
+      - pyroomacoustics>=0.8
       - simplejpeg>=1.8
+      - soundfile>=0.13
+      - soxr>=0.5
       - --editable .

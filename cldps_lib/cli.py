@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +32,33 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.
 PriorName = Annotated[str | None, Option(help="A checkpoint, or a diffusers name or folder.")]
 Lpips = Annotated[bool, Option(help="LPIPS downloads VGG-16 on first use.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if present.")]
+
+
+def _load_plugins(paths: list[Path] | None) -> list[Path] | None:
+    """Run a user's files, and add the entries of their dictionaries to the library's."""
+    for path in paths or []:
+        if not path.is_file():
+            raise InputError(f"There is no file at {path}. Check the path.")
+        own = runpy.run_path(str(path), run_name="cldps_plugin")
+        if not (tables := own.keys() & REGISTRIES):
+            raise InputError(f"{path} defines none of {', '.join(REGISTRIES)}.")
+        for table in tables:
+            getattr(import_module(f"cldps_lib.{REGISTRIES[table]}"), table).update(own[table])
+    return paths
+
+
+REGISTRIES = {
+    "OPERATORS": "operators.known",
+    "FAMILIES": "operators",
+    "METHODS": "methods",
+    "METRICS": "evaluation.metrics",
+}
+Plugins = Annotated[
+    list[Path] | None,
+    Option(
+        callback=_load_plugins, help=f"A Python file to run, with your {', '.join(REGISTRIES)}."
+    ),
+]
 
 
 def _is_first_process() -> bool:
@@ -64,8 +93,17 @@ def restore(
         str | None,
         Option(help="What should be sharp: LEFT,TOP,RIGHT,BOTTOM in px, or a mask file."),
     ] = None,
+    operator: Annotated[
+        str | None,
+        Option(help="The blur, if known: a saved one, a PNG, TIFF or NPY kernel, or a plugin's."),
+    ] = None,
+    noise: Annotated[float | None, Option(help="The noise's std on [0, 1], if known.")] = None,
+    save_operator: Annotated[
+        Path | None, Option(help="A .safetensors file for the blur that is found.")
+    ] = None,
     prior: PriorName = None,
     seed: int = 0,
+    plugin: Plugins = None,
     preset: Annotated[str, Option(help="default, or paper.")] = "default",
     settings: Changes = None,
     device: Device = None,
@@ -75,23 +113,38 @@ def restore(
     from cldps_lib.diffusion import load_prior
     from cldps_lib.images import folders
     from cldps_lib.images.encoding import check_holds
+    from cldps_lib.images.files import check_destination
     from cldps_lib.images.identity import digest, library_version
     from cldps_lib.images.pictures import SUFFIXES, open_picture
     from cldps_lib.methods import configure
     from cldps_lib.nn import pick_device
+    from cldps_lib.operators.known import as_operator
 
+    if save_operator:
+        if source.is_dir():
+            raise InputError("--save-operator takes the blur of one picture, not of a folder.")
+        check_destination(save_operator, [".safetensors"], overwrite)
+    known, found = operator and as_operator(operator), list[Any]()
     solver, where = configure(method, preset, **_parse(settings)), pick_device(device)
     options: dict[str, Any] = {"region": _parse_region(region), "device": device, "progress": True}
+    options |= {"operator": known, "noise": noise}
 
     def work(path: Path, target: Path) -> tuple[bytes, str]:
         picture = open_picture(path)
         check_holds(target, picture.pixels, picture.metadata)
         result = cldps_lib.restore(picture, solver, blur, prior, seed, **options)
+        found[:] = [result.operator] * (result.family != "none")
         return result.encode(target), result.note
 
     denoiser = load_prior(prior, where)
-    origin = digest([library_version(), solver, blur, region, denoiser, seed, where.type])
-    folders.run(work, origin, source, output, SUFFIXES, overwrite)
+    given = [solver, blur, region, known, noise, denoiser, seed, where.type]
+    folders.run(work, digest([library_version(), *given]), source, output, SUFFIXES, overwrite)
+    if save_operator:
+        if not (found and found[0]):
+            raise InputError(
+                f"{method} found no blur in {source}, so {save_operator} is not written."
+            )
+        found[0].save(save_operator, overwrite)
 
 
 @app.command()
@@ -136,6 +189,7 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint to write, or resume.")],
     steps: int | None = None,
     minutes: float | None = None,
+    plugin: Plugins = None,
     settings: Changes = None,
     device: Device = None,
 ) -> None:
@@ -148,34 +202,64 @@ def train(
 
 @app.command()
 def evaluate(
-    folder: Annotated[Path, Argument(help="Sharp pictures, to blur and restore at 256 px.")],
+    folder: Annotated[
+        Path, Argument(help="Sharp pictures to blur and restore, or pairs in blurred/ and sharp/.")
+    ],
     output: Folder,
-    method: str = "blurfit",
+    method: Annotated[list[str] | None, Option(help="Repeatable. Default: blurfit.")] = None,
     family: Annotated[list[str] | None, Option(help="Repeatable. Default: all four.")] = None,
-    protocol: Annotated[str, Option(help="benchmark, or camera.")] = "benchmark",
+    protocol: Annotated[str | None, Option(help="benchmark (default), camera or small.")] = None,
     count: Annotated[int | None, Option(min=1, help="Use only the first pictures.")] = None,
-    size: Annotated[int, Option(min=16)] = 256,
+    size: Annotated[
+        int | None, Option(min=16, help="Of the squares to blur. Default: 256.")
+    ] = None,
+    metric: Annotated[list[str] | None, Option(help="Repeatable. Default: all.")] = None,
+    name: Annotated[str | None, Option(help="Keep this run's table and figure by name.")] = None,
     prior: PriorName = None,
     preset: str = "default",
     settings: Changes = None,
+    plugin: Plugins = None,
     batch: Annotated[int, Option(min=1)] = 1,
     lpips: Lpips = True,
     device: Device = None,
 ) -> None:
-    """Measure one method against the blurred input. Under torchrun, the pictures are shared out."""
-    from cldps_lib.evaluation import load_pictures, simulate, summarise, sweep
-    from cldps_lib.evaluation.metrics import METRICS, OFFLINE
-    from cldps_lib.methods import configure
-    from cldps_lib.operators import PAPER_FAMILIES
+    """Measure methods against the blurred input. Under torchrun, the pictures are shared out."""
+    from cldps_lib import evaluation
+    from cldps_lib.evaluation.cases import cases_of
+    from cldps_lib.evaluation.metrics import METRICS
+    from cldps_lib.evaluation.reports import run_folder
+    from cldps_lib.methods import configure_all
 
-    solver = configure(method, preset, **_parse(settings))
-    metrics = list(METRICS if lpips else OFFLINE)
-    pictures = load_pictures(folder, count, size)
-    cases = simulate(pictures, family or PAPER_FAMILIES, protocol, dataset=folder.resolve().name)
-    methods = {"input": configure("input"), "denoised": configure("denoised"), method: solver}
-    table = sweep(methods, cases, output, prior=prior, metrics=metrics, batch=batch, device=device)
+    solvers = configure_all(method or ["blurfit"], preset, _parse(settings))
+    metrics = [one for one in metric or METRICS if lpips or one != "lpips"]
+    if name:
+        run_folder(output, name)  # a bad name is refused before the work
+    cases = cases_of(folder, count, family, protocol, size)
+    methods: dict[str, Any] = {"input": "input", "denoised": "denoised", **solvers}
+    options: dict[str, Any] = {"prior": prior, "metrics": metrics, "batch": batch, "device": device}
+    table = evaluation.sweep(methods, cases, output, **options)
     if _is_first_process():
-        typer.echo(summarise(table, [*metrics, "gain", "seconds"]).to_string())
+        shown = [*metrics, *{"gain"} & {*table}, "seconds"]
+        typer.echo(evaluation.summarise(table, shown).to_string())
+        if name:
+            from cldps_lib.plots import comparison
+
+            figure = comparison(table, cases[:4], output, inset=True)
+            typer.echo(f"Kept in {evaluation.save_run(table, output, name, figure)}.")
+
+
+@app.command()
+def compare(
+    folder: Annotated[Path, Argument(help="The output folder of evaluate.")],
+    before: Annotated[str, Argument(help="A run's name.")],
+    after: Annotated[str, Argument(help="Another's.")],
+    metric: str | None = None,
+) -> None:
+    """Compare two named runs, picture by picture."""
+    from cldps_lib.evaluation import compare_runs, load_run
+
+    change = compare_runs(load_run(folder, before), load_run(folder, after), metric)
+    typer.echo(change.round(3).to_string())
 
 
 @app.command()
@@ -185,6 +269,7 @@ def benchmark(
     count: Annotated[int | None, Option(min=1, help="Pictures a set. Default: all.")] = None,
     slow: Annotated[int, Option(min=1, help="Pictures a set for the slow methods.")] = 2,
     prior: PriorName = None,
+    batch: Annotated[int, Option(min=1, help="Pictures at once. Raise it on a GPU.")] = 1,
     lpips: Lpips = True,
     device: Device = None,
 ) -> None:
@@ -193,7 +278,9 @@ def benchmark(
     from cldps_lib.evaluation.metrics import METRICS, OFFLINE
 
     cases, metrics = benchmark_cases(data, count), list(METRICS if lpips else OFFLINE)
-    table = run_benchmark(cases, output, slow, prior=prior, metrics=metrics, device=device)
+    table = run_benchmark(
+        cases, output, slow, prior=prior, metrics=metrics, batch=batch, device=device
+    )
     if _is_first_process():
         typer.echo(write_report(table, output))
 
@@ -204,11 +291,12 @@ def speed(
     size: Annotated[list[str] | None, Option(help="Repeatable: 256px, 800px, 1MP, 12MP.")] = None,
     ratios: Annotated[bool, Option(help="Also race the peers, which takes minutes.")] = True,
     against: Annotated[Path | None, Option(help="Another checkout, to time beside.")] = None,
+    pictures: Annotated[str, Option(help="Sharp pictures for the solvers' race.")] = "",
 ) -> None:
     """Time every method, training and each interface, at each size that suits it."""
     from cldps_lib.evaluation.speed import SIZES, time_everything
 
-    typer.echo(time_everything(output, size or list(SIZES), ratios, against))
+    typer.echo(time_everything(output, size or list(SIZES), ratios, against, pictures))
 
 
 def main() -> None:

@@ -106,7 +106,7 @@ def test_other_settings_weights_or_pictures_never_reuse_a_row(small_cases, tmp_p
     other = simulate({"astronaut": small_cases[2].x}, ["gaussian"])
     keys = [key(), key(steps=1), key(other), key(prior=lambda x, sigma: x.clamp(0, 1))]
     assert key() == keys[0]
-    encoder.trust += 0.1
+    encoder.critic.trust += 0.1
     checkpoints.save(encoder, path)
     assert len({*keys, key()}) == len(read_table(tmp_path / "results.csv")) == 5
 
@@ -124,7 +124,10 @@ def test_a_users_function_enters_the_benchmark_and_sees_no_truth(small_cases, tm
             "callback",
             "progress",
             "marked",
+            "operator",
+            "noise",
         }
+        assert problem.operator is problem.noise is None
         return Solution(problem.y + 0.2)
 
     entries = {name: ENTRIES[name] for name in ("input", "DDRM (true blur)")} | {"a|<b>": mine}
@@ -196,7 +199,7 @@ def test_real_pairs_enter_the_benchmark_and_lead_its_report(small_cases, tmp_pat
 
     with pytest.raises(InputError, match="needs the true blur"):
         sweep({"DPS": ENTRIES["DPS (true blur)"]}, [real], tmp_path / "told")
-    (pairs / "sharp/a.png").unlink()
+    (pairs / "sharp/a.png").rename(pairs / "sharp/b.png")
     with pytest.raises(InputError, match=r"a\.png"):
         load_pairs(pairs)
 

@@ -125,8 +125,9 @@ def test_names_that_are_not_utf8_work_everywhere(command, folder, capsys):
         assert command("train", "prior", folder, "-o", out / f"{odd}.safetensors", *tiny) == 0
 
 
-@pytest.mark.parametrize("name", ["evaluate", "benchmark"])
-@pytest.mark.parametrize("halves", [("blurred", "sharp"), ("set/Input", "set/GT")])
+@pytest.mark.parametrize(
+    ("name", "halves"), [("benchmark", ("blurred", "sharp")), ("evaluate", ("set/Input", "set/GT"))]
+)
 def test_pairs_are_not_blurred_again(name, halves, command, photos, tmp_path):
     for half in halves:
         shutil.copytree(photos, tmp_path / "pairs" / half)

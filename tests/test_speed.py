@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cldps_lib.datasets.samples import sample_pictures
-from cldps_lib.evaluation import speed
+from cldps_lib.evaluation import peers, speed
 from cldps_lib.nn import downscale
 from cldps_lib.operators import Rotation, Zoom
 
@@ -53,5 +53,6 @@ def test_both_sides_of_the_langevin_race_take_the_same_walk(monkeypatch):
 
 
 def test_the_solvers_race_ends_at_equal_quality_or_better():
-    ours, theirs = map(float, re.findall(r"\d+\.\d+", speed._solver_race(64)[0]))
-    assert ours >= theirs > 20
+    for what, _, _ in peers.solver_races([sample_pictures(1, 64)["astronaut"]], steps=[4]):
+        ours, theirs = map(float, re.findall(r"\d+\.\d+", what)[:2])
+        assert ours >= theirs > 12

@@ -75,7 +75,7 @@ def test_settings_sizes_and_pictures_are_kept_apart(tmp_path):
         for metrics in (["psnr"], ["psnr", "ssim"]):
             sweep(methods, cases, tmp_path, metrics=metrics)
     table = read_table(tmp_path / "results.csv")
-    assert table["options"].str.contains("sampler=ddpm steps=2 noise_range=").any()
+    assert table["options"].str.contains("sampler=dpmpp steps=2 noise_range=").any()
     variants = {
         ("32x32", "cldps [steps=1]"),
         ("32x32", "cldps [steps=2]"),

@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from cldps_lib.contrastive import SMALL
+from cldps_lib.datasets.drawn import CIFAR
 from cldps_lib.evaluation.cases import Case, levin, load_pairs, load_pictures, simulate, with_roll
 from cldps_lib.evaluation.metrics import OFFLINE
 from cldps_lib.evaluation.runs import Informed, sweep
@@ -23,26 +25,29 @@ from cldps_lib.evaluation.tables import (
     to_markdown,
 )
 from cldps_lib.images.files import Ledger, PathLike
-from cldps_lib.methods import BlurFit, Method
-from cldps_lib.methods.ddrm import DDRM
-from cldps_lib.methods.dps import DPS
+from cldps_lib.methods import BlurFit, Method, configure
 
 Entries = Mapping[str, str | Method | Informed]
 
 ONE_KERNEL = "blurfit, one kernel"
+MEAN, PRINTED = "CL-DPS, mean of 8", "CL-DPS as printed"
+SCALE_MODEL = ("input", "direct", "CL-DPS", MEAN, PRINTED)  # what runs at 32 px
 ENTRIES: Entries = {
     "input": "input",
     "denoised": "denoised",
     "blurfit": "blurfit",
     ONE_KERNEL: BlurFit(varying=False),
+    "direct": "direct",
     "CL-DPS": "cldps",
+    MEAN: configure("cldps", samples=8),
+    PRINTED: configure("cldps", "paper", steps=25),
     "GibbsDDRM": "gibbsddrm",
     "Pan-ℓ0": "pan",
     "FastEM": "fastem",
     "BlindDPS": "blinddps",
     "SelfDeblur": "selfdeblur",
-    "DPS (true blur)": Informed(DPS),
-    "DDRM (true blur)": Informed(DDRM),
+    "DPS (true blur)": "dps",
+    "DDRM (true blur)": "ddrm",
 }
 REPORTS = ("benchmark.csv", "benchmark.md")
 CAMERA_FAMILIES = ("rotation", "zoom", "motion", "defocus")
@@ -57,6 +62,8 @@ def applies(label: str, case: Case) -> bool:
 
     Whole photos of an unknown blur are too large for the baselines.
     """
+    if case.protocol == "small" or label in (MEAN, PRINTED):
+        return case.protocol == "small" and label in SCALE_MODEL
     if label == ONE_KERNEL:
         return case.protocol == "roll"
     if case.operator is None:
@@ -67,7 +74,7 @@ def applies(label: str, case: Case) -> bool:
 def _is_quick(label: str, case: Case) -> bool:
     """Whether a method runs on a whole set. GibbsDDRM does where its paper tested it."""
     home = (case.dataset, case.protocol) == ("faces", "benchmark") and _is_convolution(case)
-    return label in ("input", "denoised", "blurfit", ONE_KERNEL, "CL-DPS") or (
+    return label in (*SCALE_MODEL, "denoised", "blurfit", ONE_KERNEL) or (
         label == "GibbsDDRM" and home
     )
 
@@ -76,10 +83,14 @@ def benchmark_cases(data: PathLike, count: int | None = None) -> list[Case]:
     """Each `test/<set>/`, the last again under the camera protocol, and then the real photos.
 
     Those are in `levin/` and in each `pairs/test/<set>/`. Up to four large scenes of each set
-    are also shaken with roll.
+    are also shaken with roll. The scale model takes every other picture of `test/cifar/`.
     """
     sets = sorted(path for path in Path(data).glob("test/*") if path.is_dir()) or [Path(data)]
     cases = []
+    if (small := Path(data, "test/cifar")) in sets and len(sets) > 1:
+        sets.remove(small)
+        pictures = dict(list(load_pictures(small, size=SMALL).items())[::2][:count])
+        cases += simulate(pictures, protocol="small", dataset=small.name)
     for folder in sets:
         pictures = load_pictures(folder, count)
         cases += simulate(pictures, dataset=folder.name)
@@ -108,8 +119,10 @@ def run_benchmark(
         return applies(label, case) and (case in few or _is_quick(label, case))
 
     photos = [case for case in cases if case.operator is None]  # too far out of register for LPIPS
+    small = [case for case in cases if case.protocol == "small"]
     parts = (
-        ([case for case in cases if case not in photos], options),
+        ([case for case in cases if case not in photos and case not in small], options),
+        (small, options | {"prior": CIFAR, "batch": max(options.get("batch", 1), 16)}),
         (photos, options | {"metrics": OFFLINE}),
     )
     tables = [sweep(entries, part, folder, only=wanted, **given) for part, given in parts if part]
@@ -158,7 +171,13 @@ def report(table: pd.DataFrame) -> str:
     if len(rolled := table[table["protocol"] == "roll"].assign(dataset="all")):
         values_of = ["registered_psnr", "registered_gain"]
         parts += ["### Simulated shake with roll", summarise(rolled, values_of, ["method"])]
-    table = table[table["family"] != "unknown"]
+    if len(small := table[table["protocol"] == "small"]):
+        own = small.columns.intersection(["psnr", "gain", "lpips", "spread_over_error"])
+        parts += [
+            "### The scale model",
+            summarise(small.sort_values("family", kind="stable"), list(own)),
+        ]
+    table = table[(table["family"] != "unknown") & (table["protocol"] != "small")]
     gains = table.columns.intersection(["gain", "aligned_gain", "registered_gain"])
     for protocol, rows in table.groupby("protocol"):
         for value in ["aligned_gain", *(values if protocol == "benchmark" else [])]:

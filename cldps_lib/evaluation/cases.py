@@ -1,5 +1,6 @@
 """Test cases: a sharp picture with its measurement, simulated or real."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,11 +30,12 @@ from cldps_lib.operators import (
     Zoom,
     shaky_path,
 )
+from cldps_lib.operators.protocols import SUBSAMPLINGS
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """x and y are (1, 3, H, W). Blind methods are shown y alone."""
+    """x and y are (1, 3, H, W), and y may be the smaller. Blind methods are shown y alone."""
 
     dataset: str
     protocol: str
@@ -46,12 +48,25 @@ class Case:
     seed: int
 
 
+BLURRED, SHARP = ("blurred", "blur", "input"), ("sharp", "target", "gt")  # folders of pairs
+
+
+def pair_folders(folder: PathLike) -> tuple[Path, Path] | None:
+    """A folder's subfolders of blurred and of sharp pictures, if it has both."""
+    inside = {path.name.lower(): path for path in Path(folder).glob("*") if path.is_dir()}
+    found = [next((inside[n] for n in names if n in inside), None) for names in (BLURRED, SHARP)]
+    return (found[0], found[1]) if found[0] and found[1] else None
+
+
 def _refuse_pairs(folder: PathLike, paths: Sequence[Path]) -> None:
     """Blurring a blurred photo again, and scoring against it, would measure nothing."""
     words = {part.lower() for path in paths for part in path.relative_to(folder).parent.parts}
     words |= {path.stem.lower().rpartition("_")[2] for path in paths if "_" in path.stem}
-    if words & {"blurred", "blur", "input"} and words & {"sharp", "target", "gt"}:
-        raise InputError(f"{folder} holds blurred and sharp pairs. Give sharp pictures only.")
+    if words & {*BLURRED} and words & {*SHARP}:
+        raise InputError(
+            f"{folder} holds blurred and sharp pairs. Give sharp pictures only, "
+            "or put the pairs in blurred/ and sharp/ to score them as pairs."
+        )
 
 
 def load_pictures(folder: PathLike, count: int | None = None, size: int = 256) -> dict[str, Tensor]:
@@ -107,7 +122,7 @@ def simulate(
             rng = np.random.default_rng(own_seed)
             capture = PROTOCOLS[protocol].draw(family, rng, max(picture.shape[-2:]))
             capture = capture if noise is None else replace(capture, noise=noise)
-            if PROTOCOLS[protocol].camera:
+            if PROTOCOLS[protocol].camera and family not in SUBSAMPLINGS:
                 x, y = _through_a_frame(capture, picture, rng)
             else:
                 x, y = picture, capture.measure(picture, rng)
@@ -116,20 +131,54 @@ def simulate(
     return cases
 
 
+def _by_name(folder: Path) -> dict[str, Path]:
+    """Pictures by their path without its suffix, or a last word such as `_sharp`."""
+    found: dict[str, Path] = {}
+    for path in find_pictures(folder):
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        name = re.sub(f"[_-]({'|'.join(BLURRED + SHARP)})$", "", name, flags=re.IGNORECASE)
+        if found.setdefault(name, path) != path:
+            raise InputError(f"{found[name]} and {path} have one name. Rename or move one.")
+    return found
+
+
 def load_pairs(folder: PathLike, count: int | None = None) -> list[Case]:
     """Photos in `blurred/` with their truths under the same names in `sharp/`, at full size.
 
-    The two may be offset, so score them with `registered_psnr`.
+    The folders may also be `blur/` or `input/`, and `target/` or `gt/`. The two pictures may be
+    offset: a sweep registers them.
     """
-    folder, cases = Path(folder), []
-    for seed, path in enumerate(find_pictures(folder / "blurred")[:count]):
-        name = path.relative_to(folder / "blurred")
-        x, y = (to_tensor(open_picture(p).pixels) for p in (folder / "sharp" / name, path))
+    if not (folders := pair_folders(folder)):
+        raise InputError(f"{folder} needs a folder blurred/ and a folder sharp/.")
+    (blurred, sharp), cases = map(_by_name, folders), []
+    if lone := [str((blurred | sharp)[name]) for name in sorted(blurred.keys() ^ sharp.keys())]:
+        raise InputError(f"These have no partner of the same name: {', '.join(lone)}.")
+    for seed, (name, path) in enumerate(list(blurred.items())[:count]):
+        x, y = (to_tensor(open_picture(one).pixels) for one in (sharp[name], path))
         if x.shape != y.shape:
-            raise InputError(f"{path} and its sharp picture differ in size.")
-        labels = (as_text(folder.resolve().name), "real", "unknown", as_text(name.as_posix()))
+            sizes = [f"{z.shape[3]}×{z.shape[2]} px" for z in (y, x)]
+            raise InputError(f"{path} is {sizes[0]}, but {sharp[name]} is {sizes[1]}.")
+        own = as_text(path.relative_to(folders[0]).as_posix())
+        labels = (as_text(Path(folder).resolve().name), "real", "unknown", own)
         cases.append(Case(*labels, x, y, None, estimate_noise(y[0]), seed))
     return cases
+
+
+def cases_of(
+    folder: PathLike,
+    count: int | None = None,
+    families: Sequence[str] | None = None,
+    protocol: str | None = None,
+    size: int | None = None,
+) -> list[Case]:
+    """A folder's real pairs if it has some, and otherwise its pictures under simulated blur."""
+    if pair_folders(folder):
+        if families or protocol or size:
+            raise InputError(f"{folder} holds real pairs, which take no family, protocol or size.")
+        return load_pairs(folder, count)
+    protocol, name = protocol or "benchmark", Path(folder).resolve().name
+    pictures = load_pictures(folder, count, size or (32 if protocol == "small" else 256))
+    return simulate(pictures, families or PAPER_FAMILIES, protocol, dataset=name)
 
 
 def with_roll(case: Case, side: int = 800) -> Case:

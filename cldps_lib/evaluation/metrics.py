@@ -3,7 +3,7 @@
 LPIPS, FID and KID download their networks from huggingface.co on first use.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -16,6 +16,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from skimage.registration import phase_cross_correlation
 from torch import Tensor, nn
 
+from cldps_lib.errors import check_choice
 from cldps_lib.nn import ramp_window
 from cldps_lib.nn.filters import LUMA
 
@@ -46,20 +47,36 @@ def aligned_psnr(x: Tensor, truth: Tensor) -> float:
     return psnr(min(shifted, key=lambda view: F.mse_loss(view, inner).item()), inner)
 
 
-def registered_psnr(x: Tensor, truth: Tensor) -> float:
-    """The brightness's PSNR after the best shift, to a tenth of a pixel, and the best gain.
+def _brightness(x: np.ndarray) -> np.ndarray:
+    return np.tensordot(LUMA, x.astype(float), 1)
+
+
+def _register(x: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Planes (C, H, W) after the shift and the gain that suit their brightness, less a margin."""
+    grey = _brightness if len(x) == 3 else lambda z: z[0]
+    margin = max(min(MARGIN, min(x.shape[1:]) // 4), 1)
+    taper = ramp_window(x.shape[1:], margin, torch.empty(0)).numpy()
+    both = ((z - z.mean()) * taper for z in map(grey, (truth, x)))
+    move = phase_cross_correlation(*both, upsample_factor=10, normalization=None)[0]
+    inner = (slice(None), *(slice(margin, -margin),) * 2)
+    x = np.stack([ndimage.shift(plane, move, mode="nearest") for plane in x])[inner]
+    gain = (grey(x) * grey(truth[inner])).sum() / (np.square(grey(x)).sum() + 1e-12)
+    return gain * x, truth[inner]
+
+
+def registered(x: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """x after the best shift, to a tenth of a pixel, and the best gain; and the truth.
 
     A margin of `MARGIN` px is left out, or a quarter of a side that is shorter than four of them.
     """
-    ours, theirs = (np.tensordot(LUMA, _array(z).astype(float), 1) for z in (x, truth))
-    margin = max(min(MARGIN, min(ours.shape) // 4), 1)
-    taper = ramp_window(ours.shape, margin, torch.empty(0)).numpy()
-    options = {"upsample_factor": 10, "normalization": None}
-    move = phase_cross_correlation(*((z - z.mean()) * taper for z in (theirs, ours)), **options)[0]
-    inner = (slice(margin, -margin),) * 2
-    ours, theirs = ndimage.shift(ours, move, mode="nearest")[inner], theirs[inner]
-    gain = (ours * theirs).sum() / (np.square(ours).sum() + 1e-12)
-    return float(peak_signal_noise_ratio(theirs, gain * ours, data_range=1))
+    ours, theirs = (torch.from_numpy(z)[None].to(x) for z in _register(_array(x), _array(truth)))
+    return ours, theirs
+
+
+def registered_psnr(x: Tensor, truth: Tensor) -> float:
+    """The PSNR of the brightness, once `registered`."""
+    ours, theirs = _register(*(_brightness(_array(z))[None] for z in (x, truth)))
+    return float(peak_signal_noise_ratio(theirs, ours, data_range=1))
 
 
 def ssim(x: Tensor, truth: Tensor) -> float:
@@ -104,11 +121,41 @@ def lpips(x: Tensor, truth: Tensor) -> float:
     return _lpips_network(x.device)(truth, x.clamp(0, 1), normalize=True).item()
 
 
-METRICS: dict[str, Callable[[Tensor, Tensor], float]] = {
+Metric = Callable[[Tensor, Tensor], float]
+"""Maps a result and its truth, each (1, 3, H, W), to a number."""
+
+METRICS: dict[str, Metric] = {
     metric.__name__: metric for metric in (psnr, aligned_psnr, registered_psnr, ssim, lpips)
 }
+ALIGNING = (aligned_psnr, registered_psnr)  # these find the shift themselves
 OFFLINE = ("psnr", "aligned_psnr", "registered_psnr", "ssim")
 GAINS = {"psnr": "gain", "aligned_psnr": "aligned_gain", "registered_psnr": "registered_gain"}
+
+
+def named(metrics: Iterable[str | Metric] | Mapping[str, Metric]) -> dict[str, Metric]:
+    """Metrics by the names of their columns. A function of your own goes by its `__name__`."""
+    if isinstance(metrics, Mapping):
+        return dict(metrics)
+    found = {}
+    for metric in metrics:
+        if isinstance(metric, str):
+            check_choice("metric", metric, METRICS)
+            found[metric] = METRICS[metric]
+        else:
+            found[getattr(metric, "__name__", type(metric).__name__)] = metric
+    return found
+
+
+def scores(
+    x: Tensor, truth: Tensor, metrics: Mapping[str, Metric], register: bool
+) -> dict[str, float]:
+    """Each metric's value. With `register`, all see the pair after one registration."""
+    plain = any(metric not in ALIGNING for metric in metrics.values())
+    pair = registered(x, truth) if register and plain else (x, truth)
+    return {
+        name: float(metric(x, truth) if metric in ALIGNING else metric(*pair))
+        for name, metric in metrics.items()
+    }
 
 
 class _Given(nn.Identity):

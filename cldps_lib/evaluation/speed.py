@@ -8,8 +8,7 @@ import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from itertools import product
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -17,24 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from tqdm import tqdm
 
 from cldps_lib.contrastive import PatchEncoder
 from cldps_lib.datasets.samples import sample_pictures
-from cldps_lib.diffusion import Noise, gradient, langevin, load_prior
-from cldps_lib.diffusion.plug_and_play import DataStep, Likelihood, posterior_mean
+from cldps_lib.diffusion import Noise, gradient, langevin
 from cldps_lib.errors import InputError, check_choice
 from cldps_lib.estimation.kernel_fit import KernelFit
-from cldps_lib.evaluation.cases import simulate
-from cldps_lib.evaluation.metrics import psnr
+from cldps_lib.evaluation.cases import load_pictures, simulate
 from cldps_lib.evaluation.tables import to_markdown
 from cldps_lib.images.files import OWN, Ledger, PathLike, locked, stamp, write
 from cldps_lib.images.identity import digest, library_version
 from cldps_lib.images.pictures import Picture, save_picture, to_pixels
-from cldps_lib.methods import METHODS
-from cldps_lib.nn import dihedral, ramp_window, tiles
+from cldps_lib.images.progress import progress_bar
+from cldps_lib.methods import METHODS, configure, is_informed
+from cldps_lib.nn import dihedral, tiles
 from cldps_lib.operators import (
     Capture,
     Convolution,
@@ -52,8 +48,8 @@ from cldps_lib.restore import restore
 SIZES = {"256px": (256, 256), "800px": (800, 800), "1MP": (896, 1152), "12MP": (3000, 4000)}
 SUITED = {  # the others are for 256 px only
     "800px": ("denoised", "blurfit"),
-    "1MP": ("denoised", "blurfit", "cldps", "gibbsddrm", "pan"),
-    "12MP": ("denoised", "blurfit", "cldps"),
+    "1MP": ("denoised", "blurfit", "direct", "cldps", "gibbsddrm", "pan"),
+    "12MP": ("denoised", "blurfit", "direct"),
 }
 NOTEBOOK = Path("notebooks/00_restore.ipynb")  # timed from a checkout's root
 TRAINING_STEPS = 6
@@ -104,49 +100,13 @@ def _operator_race(blur: PolarBlur, x: Tensor) -> Race:
     return what, seconds(lambda: planned.adjoint(planned(x)), 21), theirs
 
 
-@torch.no_grad()
-def _solver_race(size: int) -> Race:
-    """Until plug-and-play passes the best PSNR of deepinv's DiffPIR, both with the true kernel.
+def races(pictures: PathLike = "", size: int = 256) -> Iterator[Race]:
+    from cldps_lib.evaluation.peers import solver_races  # deepinv is slow to import
 
-    The pictures fade to grey, so that DiffPIR's exact FFT step, which wraps round, is right for
-    them. It is tuned on the very same pictures.
-    """
-    from deepinv.optim import L2
-    from deepinv.physics import BlurFFT
-    from deepinv.sampling import DiffPIR
-
-    fade = F.pad(ramp_window([size * 3 // 4] * 2, size / 16, torch.empty(0)), [size // 8] * 4)
-    pictures = {name: 0.5 + (x - 0.5) * fade for name, x in sample_pictures(2, size).items()}
-    cases, prior = simulate(pictures, ["motion"]), load_prior()
-
-    @cache
-    def score(run: Callable[..., Tensor], *settings: float) -> tuple[float, float]:
-        start, results = time.perf_counter(), [run(case, *settings) for case in cases]
-        spent = (time.perf_counter() - start) / len(cases)
-        return statistics.fmean(map(psnr, results, (case.x for case in cases))), spent
-
-    def peer(case: Any, steps: int, weight: float, zeta: float) -> Tensor:
-        physics = BlurFFT(case.y.shape[1:], case.operator.kernel.float()[None, None])
-        sampler = DiffPIR(lambda x, s: prior(x, float(s)), L2(), case.noise, steps, zeta, weight)
-        return sampler(case.y, physics, seed=1)
-
-    def ours(case: Any, steps: int) -> Tensor:
-        model = Likelihood(case.y, plan(case.operator, case.y))
-        return posterior_mean(prior, DataStep(model, case.noise), steps)
-
-    first = max(product([20], (0.3, 1, 3, 7), (0.3, 1.0)), key=lambda one: score(peer, *one))
-    trials = [first, *product((50, 100), (first[1], 3 * first[1]), first[2:])]
-    goal, spent = max(score(peer, *trial) for trial in trials)
-    steps = next((n for n in (2, 3, 4, 5, 6, 8, 12, 16) if score(ours, n)[0] >= goal), 24)
-    reached, took = score(ours, steps)
-    return f"Plug-and-play to {reached:.2f} dB, against DiffPIR to {goal:.2f}", took, spent
-
-
-def races(size: int = 256) -> Iterator[Race]:
     (case,) = simulate(sample_pictures(1, size), ["motion"])
     yield _langevin_race(case.x)
     yield from (_operator_race(blur, case.x) for blur in (Rotation(20, (0.4, 0.55)), Zoom(2)))
-    yield _solver_race(size)
+    yield from solver_races(list(load_pictures(pictures, 10, size).values()))
     # An encoder's weights do not change what it costs, so an untrained one serves, and every step
     # costs the same, so a tenth of them are run.
     run, untrained = partial(restore, to_pixels(case.y)), PatchEncoder()
@@ -186,7 +146,9 @@ def _jobs(sizes: Sequence[str], scratch: Path, against: Path | None) -> Iterator
         photo, out = scratch / f"{size}.jpg", scratch / "out.jpg"
         shaken_photo(SIZES[size], photo)
         script = _TIMED.format(imports="", call=call, count=1)
-        methods = SUITED.get(size, [name for name in METHODS if name != "input"])
+        methods = SUITED.get(
+            size, [name for name in METHODS if name != "input" and not is_informed(configure(name))]
+        )
         ways = {f"library, {method}": ["-c", script, photo, method, out] for method in methods}
         single = script.replace("1:3])", "1:3], varying=False)")
         ways["library, blurfit with one kernel"] = ["-c", single, photo, "blurfit", out]
@@ -211,11 +173,16 @@ def _jobs(sizes: Sequence[str], scratch: Path, against: Path | None) -> Iterator
 
 
 def time_everything(
-    output: PathLike, sizes: Sequence[str], ratios: bool = True, against: PathLike | None = None
+    output: PathLike,
+    sizes: Sequence[str],
+    ratios: bool = True,
+    against: PathLike | None = None,
+    pictures: PathLike = "",
 ) -> str:
     """Time what `output` has no time for yet, and write `speed.md` there. Returns the Markdown.
 
     `against` is another checkout of cldps, whose blurfit is timed right after each of this one's.
+    The solvers race on the first ten of `pictures`, or on the bundled ones.
     """
     other = Path(against).resolve() if against else None
     if other and not (other / "cldps_lib").is_dir():
@@ -234,7 +201,7 @@ def time_everything(
 
     Ledger(folder).claim(folder / "speed.md")
     with locked(folder / OWN), TemporaryDirectory() as scratch:
-        for job in tqdm(list(_jobs(sizes, Path(scratch), other)), leave=False):
+        for job in progress_bar(list(_jobs(sizes, Path(scratch), other))):
             version = f", {digest(stamp(job.checkout / 'cldps_lib'))}" if job.checkout else ""
             measure = partial(_measure, job, Path(scratch))
             spent, peak = remembered(f"{job.what}, {job.size}{version}", measure)
@@ -243,7 +210,9 @@ def time_everything(
                 leftover.unlink()
     tables = [pd.Series(cells).unstack()[list(sizes)].rename_axis("what")]
     if ratios:
-        found = remembered("races", lambda: list(races()))
+        found = remembered(
+            f"races {digest(stamp(pictures)) if pictures else ''}", lambda: list(races(pictures))
+        )
         rows = {w: (f"{a:.3g} s", f"{b:.3g} s", f"{b / a:.1f}×") for w, a, b in found}
         tables.append(pd.DataFrame(rows, ["cldps", "the other", "ratio"]).T.rename_axis("race"))
     text = "\n\n".join(map(to_markdown, tables)) + "\n"

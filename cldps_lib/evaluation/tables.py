@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -20,8 +21,9 @@ TEXT = ["method", "room", *CASE, "size", *READABLE, "truth", "settings", "key"]
 NUMBERS = [
     *("format", "noise", "seed", "seconds", "recognised", "psnr", "aligned_psnr", "ssim", "lpips"),
     *("gain", "aligned_gain", "clip", "si_sdr", "srmr", "gain_at_peak", "seconds_a_second"),
-    *("registered_psnr", "registered_gain"),
+    *("registered_psnr", "registered_gain", "spread_over_error"),
 ]
+NOT_METRICS = ["format", "noise", "seed", "seconds", "recognised", "training"]
 _FORMULA = r"^(?=[=+\-@\t\r'])"  # a spreadsheet would run a cell that starts so
 
 
@@ -106,8 +108,22 @@ def comparable(table: pd.DataFrame, by: Sequence[str] = ()) -> tuple[pd.DataFram
     return table.groupby(result, sort=False, dropna=False, as_index=False).last(), apart
 
 
+def main_metric(table: pd.DataFrame) -> str:
+    """Registered PSNR for real pairs, and otherwise PSNR, or else the first metric."""
+    real = "protocol" in table and bool((table["protocol"] == "real").all())
+    others = table.select_dtypes("number").columns.difference(NOT_METRICS, sort=False)
+    return next(n for n in (*["registered_psnr"] * real, "psnr", *others, "seconds") if n in table)
+
+
+def decimals(values: pd.Series, metric: str) -> int:
+    """Two for decibels and seconds, and at least three significant digits of anything else."""
+    if metric in NUMBERS or not 0 < (size := values.abs().mean()) < math.inf:
+        return 3 if metric in ("ssim", "lpips") else 2
+    return max(2 - math.floor(math.log10(size)), 2)
+
+
 def mean_and_error(values: pd.Series, metric: str) -> str:
-    digits = 3 if metric in ("ssim", "lpips") else 2
+    digits = decimals(values, metric)
     error = f" ± {values.sem():.{digits}f}" if values.count() > 1 else ""
     return f"{values.mean():.{digits}f}{error}" if values.count() else ""
 
@@ -128,17 +144,27 @@ def summarise(
 def paired(table: pd.DataFrame, baseline: str, value: str = "psnr") -> pd.DataFrame:
     """Each method's `value` less the baseline method's on the same cases, with a verdict.
 
-    A difference within two standard errors of zero, or below `LEAST`, is "no difference".
+    A difference within two standard errors of zero, or below `LEAST` dB, is "no difference", and
+    `bound` is how large it may then be. If a column `training` has the seeds behind the
+    rows' networks, the error is the larger of that over pictures and that over seeds.
     """
     table, apart = comparable(table)
     check_choice("baseline", baseline, table["method"].unique())
-    case = list(dict.fromkeys([*apart, *table.columns.intersection([*CASE, "noise", "seed"])]))
+    case = list(
+        dict.fromkeys([*apart, *table.columns.intersection([*CASE, "noise", "seed", "training"])])
+    )
     wide = table.pivot_table(value, case, "method", sort=False)
     change = wide.drop(columns=baseline).sub(wide[baseline], axis=0).stack().dropna()
     groups = change.groupby([*apart, "method"], sort=False)
     result = groups.agg(n="count", change="mean", error="sem")
+    if "training" in case:
+        means = change.groupby([*apart, "method", "training"], sort=False).mean()
+        over_seeds = means.groupby([*apart, "method"], sort=False).sem().fillna(0)
+        result["error"] = result["error"].clip(lower=over_seeds)
+    result["bound"] = result["change"].abs() + 2 * result["error"]
     verdict = result["change"].map(lambda mean: "higher" if mean > 0 else "lower")
-    clear = result["change"].abs() > (2 * result["error"]).clip(lower=LEAST)
+    least = LEAST if "psnr" in value or "gain" in value else 0
+    clear = result["change"].abs() > (2 * result["error"]).clip(lower=least)
     return result.assign(verdict=verdict.where(clear, "no difference"))
 
 
