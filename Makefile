@@ -9,7 +9,7 @@ BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
 export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 
-.PHONY: demo lab test test-fast test-hub test-install test-browser notebooks
+.PHONY: demo lab test test-fast test-hub test-install test-browser notebooks weights gpu-check
 
 # make demo IMAGE=photo.jpg restores your own picture. The name travels in the environment, and
 # neither make nor the shell expands it. The notebook that shows the picture is private.
@@ -18,11 +18,12 @@ demo: export CLDPS_IMAGE := $(IMAGE)
 demo: $(NOTEBOOKS)
 	mkdir -p runs
 	umask 077 && rm -f runs/00_restore.ipynb && $(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
-		--stdout-file -
+		--stdout-file - -p lesson False
 
 # An upload travels in one message, and the server allows only 10 MiB unless told otherwise.
 lab: $(NOTEBOOKS) $(ROOMS)
 	$(BIN)jupyter lab notebooks/00_restore.ipynb --ServerApp.root_dir=. \
+		--ContentsManager.pre_save_hook=cldps_lib.workbook.saving.without_widgets \
 		--ServerApp.tornado_settings='{"websocket_max_message_size": 268435456}'
 
 test: $(DEV)
@@ -48,6 +49,22 @@ test-browser: $(DEV) $(BROWSER_TOOLS)
 
 notebooks: $(DEV)
 	$(BIN)python scripts/store_notebooks.py $(or $(ONLY),notebooks/*.ipynb)
+
+# make weights PHOTOS=data/train VOICES=data/voices/train MINUTES=30 WIDER=1, on every GPU there is.
+PHOTOS ?= data/train
+MINUTES ?= 30
+WIDER ?= 1
+OUTPUT ?= runs/weights
+weights: $(NOTEBOOKS) $(if $(VOICES),$(ROOMS))
+	$(BIN)torchrun --standalone --local-addr 127.0.0.1 \
+		--nproc-per-node $$($(BIN)python -c "import torch; print(torch.cuda.device_count() or 1)") \
+		scripts/train_weights.py "$(PHOTOS)" "$(OUTPUT)" --minutes $(MINUTES) --wider $(WIDER) \
+		$(if $(VOICES),--voices "$(VOICES)") $(OPTIONS)
+
+TABLE ?= runs/gpu.md
+gpu-check: $(DEV)
+	$(BIN)pytest tests/test_gpu.py
+	$(BIN)python scripts/gpu_check.py "$(TABLE)" $(OPTIONS)
 
 ifneq ($(VENV),)
 $(VENV)/bin/pip:
