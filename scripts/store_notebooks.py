@@ -8,6 +8,7 @@ import nbformat
 from nbclient import NotebookClient
 
 from cldps_lib.images.files import write
+from cldps_lib.workbook.saving import for_strangers
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -17,8 +18,8 @@ def store(path: Path) -> None:
     NotebookClient(notebook, record_timing=False).execute(cwd=path.parent.parent)
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     for cell in notebook.cells:
-        if cell.cell_type == "code":  # progress bars and warnings would record this machine
-            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+        if cell.cell_type == "code":
+            cell.outputs = for_strangers(cell.outputs)
     write(path, (nbformat.writes(notebook) + "\n").encode())
 
 

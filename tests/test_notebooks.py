@@ -37,7 +37,7 @@ def test_it_is_stored_as_run_and_clean(path):
     assert {"scale", "interactive"} <= set(papermill.inspect_notebook(path))
     assert set(notebook.metadata) == {"kernelspec", "language_info"}
     assert notebook.metadata.kernelspec.name == "python3"
-    assert any("assert " in cell.source for cell in code)
+    assert any("assert " in cell.source or "book.check(" in cell.source for cell in code)
 
 
 def test_the_first_notebook_takes_a_users_photo_and_keeps_earlier_results(photos, tmp_path):

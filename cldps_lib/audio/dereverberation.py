@@ -9,7 +9,6 @@ import soxr
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import minimum_filter1d, uniform_filter1d
-from tqdm import tqdm
 
 from cldps_lib.audio import screening
 from cldps_lib.audio.methods import WPE, Dried, GibbsDDRM, configure
@@ -25,6 +24,7 @@ from cldps_lib.audio.spectra import RATE, analyse, synthesise
 from cldps_lib.checkpoints import SHIPPED, cached
 from cldps_lib.errors import DivergenceError
 from cldps_lib.images.files import PathLike
+from cldps_lib.images.progress import progress_bar
 from cldps_lib.nn import even_size, pick_device, power, starts
 from cldps_lib.nn.settings import checked
 
@@ -130,7 +130,7 @@ def dereverberate(
     out, done, decays, reasons = np.empty_like(wet.samples), 0, [], []
     bounded = wet.peak <= 1  # floats beyond that have no full scale to clip at
     spans = starts(length, size, max(size - overlap, 1))
-    with tqdm(total=len(spans) * channels, disable=not progress, leave=False, delay=1) as bar:
+    with progress_bar(total=len(spans) * channels, disable=not progress) as bar:
         for start in spans:
             fade = np.linspace(0, 1, done - start, dtype=np.float32)
             for wet_channel, channel in zip(wet.samples.T, out.T, strict=True):

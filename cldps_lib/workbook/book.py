@@ -11,22 +11,25 @@ from typing import Any, TypeVar
 import matplotlib.pyplot as plt
 import seaborn as sns
 from IPython import get_ipython
-from IPython.display import Image, display
+from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 import cldps_lib
+from cldps_lib.datasets.corpus import Source
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.samples import training_pictures
 from cldps_lib.errors import check_choice
-from cldps_lib.images.files import PRIVATE, SHARED, PathLike, write
+from cldps_lib.evaluation.reports import run_folder
+from cldps_lib.images.files import PRIVATE, SHARED, write
 from cldps_lib.images.identity import digest
 from cldps_lib.recipes import train_recipe
 
 T = TypeVar("T")
 
-RESULTS = (
-    Path(cldps_lib.__file__).parent.parent / "data" / "results"
-)  # the checkout's committed tables
+RESULTS = Path(cldps_lib.__file__).parent.parent / "data" / "results"  # the committed tables
+if not RESULTS.with_name("voice.flac").exists():  # an installed package carries a copy
+    RESULTS = Path(cldps_lib.__file__).parent / "data" / "results"
+SMOKE = "**This is a smoke run. It only proves that the code runs: its numbers mean nothing.**"
 
 
 def _assigned(cell: str) -> list[str]:
@@ -48,20 +51,28 @@ class Workbook:
     """One notebook's run. Its files go under the checkout, or under $CLDPS_OUTPUT.
 
     Only `make notebooks` rewrites the committed figures. Any other run writes to an ignored
-    subfolder of `figures`, and privately if it shows the user's `own` inputs.
+    subfolder of `figures`, and privately if it shows the user's `own` inputs. `changed` says that
+    a parameter is not the stored one. A `run` with a name keeps its figures in a folder of its own.
     """
 
-    def __init__(self, name: str, scale: str, own: object = False) -> None:
+    def __init__(
+        self, name: str, scale: str, own: object = False, changed: object = False, run: str = ""
+    ) -> None:
         if shell := get_ipython():
             check_parameters(shell.user_ns["In"][:4])
         check_choice("scale", scale, ("smoke", "cpu", "paper"))
+        if run:
+            run_folder("", run)
         here = Path.cwd()
         checkout = here.parent if here.name == "notebooks" else here
         self.root = Path(os.path.relpath(os.environ.get("CLDPS_OUTPUT", checkout)))
-        self.name, self.scale, self.stored = name, scale, scale == "cpu" and not own
+        self.name, self.scale = name, scale
+        self.stored = scale == "cpu" and not (own or changed or run)
+        if scale == "smoke":
+            display(Markdown(SMOKE))
         storing = self.stored and os.environ.get("CLDPS_STORE") == "1"
         self.runs = self.root / "runs" / name
-        self.figures = self.root / "figures" / ("" if storing else f"{scale}-run")
+        self.figures = self.root / "figures" / ("" if storing else f"{run or scale}-run")
         self.mode = PRIVATE if own else SHARED
         sns.set_theme(context="paper", style="ticks", palette="colorblind")
         plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
@@ -70,13 +81,20 @@ class Workbook:
         """The value for this run's scale."""
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.scale]
 
+    def check(self, held: object, claim: str) -> None:
+        """Assert a conclusion at the stored settings. At any others, say what was found."""
+        if self.stored:
+            assert held, f"It is no longer true that {claim}."
+        elif self.scale != "smoke":
+            print(f"At these settings it is {'still' if held else 'not'} true that {claim}.")
+
     def checkpoint(self, label: str, *settings: object) -> Path:
         """A file named after the settings, so a rerun resumes and a changed one starts afresh."""
         return self.runs / f"{label}-{digest(settings)[:8]}.safetensors"
 
-    def train(self, recipe: str, pictures: PathLike, steps: int, **settings: Any) -> Path:
+    def train(self, recipe: str, pictures: Source, steps: int, **settings: Any) -> Path:
         """Train or resume a recipe on a folder ("" for the bundled photos). Returns its file."""
-        source = training_pictures(pictures)
+        source = pictures or training_pictures()
         path = self.checkpoint(recipe, Photos(source).settings, steps, sorted(settings.items()))
         train_recipe(recipe, source, path, steps, **settings)
         return path

@@ -1,11 +1,8 @@
 """Things to move in JupyterLab. Show them only if `interactive`: papermill can hang on one."""
 
-import html
 import io
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import ipywidgets
@@ -14,10 +11,7 @@ import numpy as np
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
-from cldps_lib.errors import DivergenceError, InputError
-from cldps_lib.images.pictures import SUFFIXES
 from cldps_lib.images.previews import data_address
-from cldps_lib.restore import restore
 
 
 def explore(draw: Callable[..., Figure], **choices: Sequence[Any]) -> None:
@@ -39,41 +33,6 @@ def explore(draw: Callable[..., Figure], **choices: Sequence[Any]) -> None:
         control.observe(redraw, "value")
     redraw()
     display(ipywidgets.VBox([*controls.values(), ipywidgets.Box([picture])]))
-
-
-def restored_page(name: str, content: bytes, **options: Any) -> str:
-    """HTML for an uploaded file: its result and a link to download it, or what is wrong with it."""
-    suffix = Path(name).suffix.lower() if Path(name).suffix.lower() in SUFFIXES else ".png"
-    offered = f"{Path(name).stem}-restored{suffix}"
-    with TemporaryDirectory() as folder:
-        source = Path(folder, f"upload{suffix}")
-        source.write_bytes(content)
-        try:
-            result = restore(source, progress=True, **options)
-            address = data_address(result.encode(offered), "application/octet-stream")
-        except (InputError, DivergenceError) as error:
-            message = str(error).replace(str(source), name)
-            return f"<p><b>{html.escape(message)}</b></p>"
-    shown = html.escape(offered)
-    link = f'<a download="{shown}" href="{address}">Download {shown}</a>'
-    return f"{result._repr_html_()}<p><u>{link}</u></p>"
-
-
-def upload_widget(**options: Any) -> None:
-    """Show the upload button. `options` go to `restore`."""
-    upload = ipywidgets.FileUpload(accept=",".join(SUFFIXES), description="Your photo")
-    progress, page = ipywidgets.Output(), ipywidgets.HTML()
-
-    def uploaded(change: object) -> None:
-        if upload.value:
-            file, upload.value = upload.value[0], ()
-            page.value = f"<p>Restoring {html.escape(file.name)}…</p>"
-            progress.clear_output()
-            with progress:
-                page.value = restored_page(file.name, bytes(file.content), **options)
-
-    upload.observe(uploaded, "value")
-    display(ipywidgets.VBox([upload, progress, page]))
 
 
 def player(sound: np.ndarray, rate: int) -> HTML:
