@@ -67,7 +67,7 @@ def write(path: PathLike, tensors: Mapping[str, Tensor], header: Mapping[str, An
     flat = {
         _renamed(k, STORED_AS): t.detach().cpu().contiguous().clone() for k, t in tensors.items()
     }
-    metadata = {"cldps": json.dumps({"format": FORMAT, **header})}
+    metadata = {"cldps": json.dumps({"format": FORMAT, **header}, sort_keys=True)}
     files.write(path, safetensors.torch.save(flat, metadata))
 
 

@@ -4,6 +4,7 @@ import torch
 from cldps_lib import InputError
 from cldps_lib.diffusion import alpha_bars, load_prior, published, sigma_of, to_vp
 from cldps_lib.diffusion.published import TimestepPrior
+from cldps_lib.images.identity import digest
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample"])
@@ -78,6 +79,16 @@ def test_a_ddpm_loads_however_it_was_saved(options, size, tmp_path):
     assert prior.size == size
     prior.size = 16
     assert prior(torch.rand(1, 3, 16, 16), 20.0).isfinite().all()
+
+
+@pytest.mark.slow
+def test_a_published_priors_hash_ignores_the_order_of_its_defaults(tmp_path):
+    tiny_pipeline(tmp_path)
+    prior, hashes = load_prior(tmp_path), set()
+    for order in (["a", "b"], ["b", "a"]):
+        prior.network.register_to_config(_use_default_values=order)
+        hashes.add(digest(prior))
+    assert len(hashes) == 1
 
 
 @pytest.mark.slow

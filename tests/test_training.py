@@ -162,6 +162,14 @@ def test_a_run_does_not_resume_from_another_start(photos, tmp_path):
         run("second", start=tmp_path / "another.safetensors")
 
 
+def test_running_a_finished_run_again_leaves_the_same_file(photos, tmp_path):
+    contents = set()
+    for _ in range(5):
+        train_recipe("paper", photos, tmp_path / "a", 1, **TINY["paper"])
+        contents.add((tmp_path / "a").read_bytes())
+    assert len(contents) == 1
+
+
 def tiny(photos, path, steps=1, **settings):
     return train_recipe("prior", photos, path, steps, progress=False, **TINY["prior"] | settings)
 

@@ -21,6 +21,7 @@ from cldps_lib.images.files import file_sha, sha
 
 PACKAGE = Path(__file__).parent.parent
 TRUSTED = ("cldps_lib", "torch", "torchvision", "diffusers", "deepinv")
+UNORDERED = "_use_default_values"  # diffusers lists these names in another order in each process
 PLAIN = (type(None), int, float, complex, bytes, range, Enum, np.generic, torch.dtype, torch.device)
 
 
@@ -56,7 +57,7 @@ def _parts(value: object) -> object:
         case np.ndarray() if value.dtype != object:
             return f"{value.shape} {value.dtype} {sha(value.tobytes())}"
         case Mapping():
-            return list(value.items())
+            return [item for item in value.items() if item[0] != UNORDERED]
         case list() | tuple():
             return list(value)
         case set() | frozenset():
