@@ -32,6 +32,8 @@ from cldps_lib.operators.known import OperatorLike, as_operator, check_fits
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """A restored picture, with what the method found out about it."""
+
     image: Pixels = field(repr=False)  # float32 in [0, 1], of the input's shape unless it enlarges
     operator: Operator | None = field(repr=False)  # the blur, where the method estimates one
     blurred: Picture = field(repr=False)  # the input, as it was read

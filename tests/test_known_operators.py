@@ -163,6 +163,23 @@ def test_the_command_carries_one_photos_blur_to_a_folder(command, tmp_path):
     assert "not made from" in command("restore", tmp_path / "in", "-o", out, "--operator", another)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("blur", [Rotation(14, (0.4, 0.55)), Zoom(1.6)], ids=["rotation", "zoom"])
+def test_an_estimated_rotation_or_zoom_restores_a_second_photo(blur, tmp_path):
+    first, second = sample_pictures(2, 192).values()
+    restore(measured(blur, first)).operator.save(path := tmp_path / "blur.safetensors")
+    y = measured(blur, second)
+    assert gain(y, restore(y, operator=path), second) > 1.5
+
+
+def test_holes_are_not_taken_for_noise_and_no_noise_is_a_level_too():
+    holes = Inpainting(np.random.default_rng(0).random((96, 96)) < 0.3)
+    y = measured(holes)
+    assert gain(y, restore(y, operator=holes)) > gain(y, restore(y, operator=holes, noise=0.01)) - 1
+    y = measured(Convolution(KERNEL))
+    assert gain(y, restore(y, operator=BYTES, noise=0)) > 2
+
+
 class Halving(Operator):
     def __call__(self, x):
         return torch.nn.functional.avg_pool2d(x, 2)

@@ -22,7 +22,7 @@ from cldps_lib.estimation.field_search import FIELD_STEPS
 from cldps_lib.estimation.fit import Fit, scaled, unwrapped
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.known_blur import PLANNED, known_fit
-from cldps_lib.estimation.noise import estimate_noise, least_noise
+from cldps_lib.estimation.noise import QUIETEST, estimate_noise, least_noise
 from cldps_lib.estimation.outliers import outliers
 from cldps_lib.estimation.restoration import Restoration, at_full_size, gently_denoised
 from cldps_lib.estimation.restorer import Restorer
@@ -133,7 +133,7 @@ class BlurFit(Settings):
         small, usual = downscale(seen, scale), MODEL_ERROR[fit.gamma != 1 or fit.camera]
         depth = DEPTH * (family in BLOBS and fit.camera is not False)
         error = math.hypot(usual, depth, fit.model_error) if soft is None else fit.model_error
-        told = problem.noise and gain * problem.noise / scale
+        told = None if problem.noise is None else max(gain * problem.noise / scale, QUIETEST)
         fit = replace(
             fit,
             noise=estimate_noise(select_patch(small, 2 * PATCH)[0]) if told is None else told,
@@ -158,7 +158,8 @@ class BlurFit(Settings):
     def __call__(self, problem: Problem) -> Solution:
         if problem.operator is None and problem.blur in SUBSAMPLINGS:
             raise InputError(f"blurfit cannot estimate {problem.blur}. Give it the operator.")
-        if problem.operator is not None and not isinstance(unwrapped(problem.operator)[0], PLANNED):
+        known, tiny = problem.operator, min(problem.y.shape[2:]) < LEAST_SIDE
+        if known is not None and (tiny or not isinstance(unwrapped(known)[0], PLANNED)):
             return PlugAndPlay(self.steps, samples=self.samples)(problem)
         problem = replace(problem, prior=in_low_precision(problem.prior))
         pairs = zip(problem.y.split(1), problem.seeds, strict=True)

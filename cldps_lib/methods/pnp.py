@@ -43,10 +43,12 @@ class PlugAndPlay(Settings):
     def _solve(
         self, problem: Problem, prior: Denoiser, y: Tensor, seed: int
     ) -> tuple[Tensor, Finding]:
-        operator, noise = problem.known("pnp"), problem.noise_of(y)
+        operator = problem.known("pnp")
+        x = operator.first_guess(y)
+        noise = problem.noise_of(x if x.shape == y.shape else y)  # holes would pass for noise
         (blur, gamma), std = unwrapped(operator), max(noise, LEAST_NOISE)
         model = Likelihood(y, plan(blur, y), gamma)
-        data, x = DataStep(model, std), operator.first_guess(y)
+        data = DataStep(model, std)
         _check_linear(model.blur, x)
         with problem.watching(data_guided(prior, data), self.steps) as denoise:
             x = solved(denoise, x, self.first_sigma, data.last_sigma, self.steps, MOMENTUM)

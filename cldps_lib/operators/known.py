@@ -14,7 +14,15 @@ from torch import Tensor
 from cldps_lib.errors import FileError, InputError
 from cldps_lib.images.files import PathLike
 from cldps_lib.images.pictures import open_picture
-from cldps_lib.operators import CameraPath, Convolution, Exposure, Field, Operator, PolarBlur
+from cldps_lib.operators import (
+    CameraPath,
+    Convolution,
+    Exposure,
+    Field,
+    Inpainting,
+    Operator,
+    PolarBlur,
+)
 from cldps_lib.operators.physics import from_physics
 from cldps_lib.operators.resampling import rms_radius
 from cldps_lib.operators.storage import SUFFIX, load_operator
@@ -105,6 +113,11 @@ def check_fits(operator: Operator, y: Tensor) -> None:
                 f"The point spread function has an RMS radius of {radius:.0f} px, too wide for a "
                 f"picture of {size}. Centre it, and take its background off."
             )
+    elif isinstance(operator, Inpainting) and operator.mask.shape != y.shape[2:]:
+        height, width = operator.mask.shape
+        raise FileError(
+            f"The mask is {width}×{height} px, and the picture {size}. Give them one size."
+        )
     elif not isinstance(operator, Field | PolarBlur | CameraPath):
         try:
             made = operator(y.new_zeros(1, 3, *operator.scene_size(y))).shape

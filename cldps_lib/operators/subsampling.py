@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from cldps_lib.errors import InputError
@@ -13,7 +14,6 @@ from cldps_lib.operators.base import Operator
 class Downsampling(Operator):
     """Bicubic shrinking by a whole `factor`, which super-resolution undoes.
 
-    >>> import torch
     >>> Downsampling(4)(torch.ones(1, 3, 32, 16)).shape[2:]
     torch.Size([8, 4])
     """
@@ -34,16 +34,16 @@ class Downsampling(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Inpainting(Operator):
-    """Keeps the pixels where `mask` (H, W) is 1, and blackens the others."""
+    """Keeps the pixels where `mask` (H, W) is above 0, and blackens the others."""
 
     mask: Tensor = field(repr=False)
 
+    def __post_init__(self) -> None:
+        vars(self)["mask"] = torch.as_tensor(self.mask) > 0
+        if self.mask.ndim != 2:
+            raise InputError(f"A mask is (height, width), not {tuple(self.mask.shape)}.")
+
     def __call__(self, x: Tensor) -> Tensor:
-        if any(own < side for own, side in zip(self.mask.shape, x.shape[2:], strict=True)):
-            raise InputError(
-                f"The mask is {self.mask.shape[1]}×{self.mask.shape[0]} px, and the picture is "
-                f"{x.shape[3]}×{x.shape[2]}. Give them one size."
-            )
         return x * self.mask[: x.shape[2], : x.shape[3]].to(x)
 
     def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:

@@ -96,7 +96,7 @@ class Upload(ipywidgets.VBox):
         self.kind = w.Dropdown(options=kinds, value=blur, description="kind")
         self.strength = w.FloatSlider(1, min=0.4, max=1.6, step=0.2, description="strength")
         self.across, self.down = (
-            w.IntRangeSlider(WHOLE, description=n) for n in ("across", "down")
+            w.IntRangeSlider(value=WHOLE, description=n) for n in ("across", "down")
         )
         self.keep = w.Checkbox(description="Keep this blur for the next photo", disabled=True)
         self.actual = w.Checkbox(description="View at 100%")
