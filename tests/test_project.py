@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,10 @@ import pytest
 import yaml
 
 import cldps_lib
-from cldps_lib.evaluation import read_table
+from cldps_lib.evaluation import load_pictures, read_table, simulate
 from cldps_lib.evaluation.benchmark import report
+from cldps_lib.images.pictures import Picture, save_picture, to_pixels
+from cldps_lib.nn import resize
 from cldps_lib.operators import FAMILIES
 from cldps_lib.workbook import RESULTS
 
@@ -20,9 +23,9 @@ ROOT = Path(__file__).parent.parent
 def test_the_conda_environment_lists_what_pyproject_does():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    wanted = {*project["dependencies"], *extras["research"], *extras["notebooks"]} - {
-        "cldps[research]"
-    }
+    wanted = {*project["dependencies"]}
+    for extra in ("research", "notebooks", "audio", "rooms"):
+        wanted |= {name for name in extras[extra] if not name.startswith("cldps")}
     *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     listed = {re.sub("^pytorch", "torch", name) for name in conda + pip["pip"]}
     assert listed - {"python=3.12", "make", "pip", "--editable ."} == wanted
@@ -34,7 +37,12 @@ def test_the_weights_fit_their_budget():
 
 def test_the_docs_tables_come_from_the_committed_results():
     tables = report(read_table(ROOT / "data/results/benchmark.csv"))
-    assert tables in (ROOT / "docs/benchmark.md").read_text(encoding="utf-8")
+    assert tables in (ROOT / "docs/tables.md").read_text(encoding="utf-8")
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(ROOT / "scripts/write_api.py")
+    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
 
 
 def test_the_docs_links_lead_somewhere():
@@ -63,11 +71,39 @@ def test_the_names_that_the_docs_show_import():
     assert callable(cldps_lib.evaluation.sweep) and (RESULTS / "benchmark.csv").exists()
 
 
+def code_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", ["README", "docs/restoring", "docs/evaluation", "docs/your-own-problem"]
+)
+def test_the_docs_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (case,) = simulate(load_pictures("", 1, 96), ["gaussian"])
+    files = {"blurred.jpg": case.y, "another.jpg": case.y, "street.jpg": resize(case.y, (360, 400))}
+    files |= {
+        "pairs/blurred/a.png": case.y,
+        "pairs/sharp/a.png": case.x,
+        "psf.png": case.x[..., :5, :7] * 0 + 1,
+    }
+    for name, x in (files | {"data/my_pictures/a.png": case.x}).items():
+        save_picture(Picture(to_pixels(x)), name)
+    exec("\n".join(code_of(f"{page}.md")), {})
+    assert list(Path().glob("sharp.png")) or list(Path().glob("runs/*/results.csv"))
+
+
+@pytest.mark.slow
+def test_the_docs_examples_with_deepinv_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(code_of("docs/deepinv.md")), {})
+    assert re.search(r"DiffPIR +1 .*\n +pnp +1", capsys.readouterr().out)
+
+
 @pytest.mark.slow
 def test_the_docs_example_of_extending_runs(photos, tmp_path, monkeypatch, capsys):
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(encoding="utf-8"), re.S
-    )
+    (code,) = code_of("docs/extending.md")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(FAMILIES, "ghost", None)  # so that it is removed afterwards
     exec(code, {"PICTURES": photos, "STEPS": 1})
