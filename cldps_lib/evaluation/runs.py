@@ -103,7 +103,7 @@ def _row(case: Case, x: Tensor, metrics: Mapping[str, Metric]) -> Row:
     row["size"] = "{1}x{0}".format(*size)
     row |= scores(x, case.x.to(x), metrics, real)
     gaining = {name: metrics[name] for name in GAINS if name in metrics}
-    before = scores(resize(case.y, size), case.x, gaining, real)
+    before = scores(resize(case.y.clamp(0, 1), size), case.x, gaining, real)
     return row | {GAINS[name]: row[name] - value for name, value in before.items()}
 
 

@@ -39,7 +39,7 @@ SMALL_PAPER = SHIPPED / "paper32.safetensors"
 PURE_NOISE = 10.0  # the σ at which a picture is lost
 # A compact prior knows texture but no objects, so the first step leaps to where that suffices.
 OBJECTS, TEXTURE = (1.0, 0.008), (0.08, 0.005)
-TUNED = {"ddpm": 4200.0, "dpmpp": 30.0}  # its η times the number of steps, and its λ
+TUNED = {"ddpm": 4200.0, "dpmpp": 80.0}  # its η times the number of steps, and its λ
 
 
 @dataclass(frozen=True)
