@@ -27,7 +27,7 @@ RECIPES = {name: TINY[name] for name in TINY if name not in ("field", "restorer"
 }
 WRITE = """
 import shutil, sys, torch
-from cldps_lib.contrastive import load_encoder
+from cldps_lib.contrastive.loading import load_encoder
 from cldps_lib.evaluation import simulate, sweep
 from cldps_lib.recipes import train_recipe
 from cldps_lib.samples import sample_pictures
@@ -75,8 +75,12 @@ def test_everything_opens_and_resumes(stored, photos):
         resumed = train_recipe(name, data, path, 3, device="cpu", **settings)
         theirs = checkpoints.load(stored / f"longer-{name}.safetensors", type(resumed))
         assert resumed.history[-1]["steps"] == 3
+        for loss, curve in theirs.history[-1]["curves"].items():
+            assert resumed.history[-1]["curves"][loss][:2] == pytest.approx(curve[:2]), name
+        state = checkpoints.read(path.with_suffix(".resume"))[0]
+        assert all(count == 3 for key, count in state.items() if key.endswith("/step")), name
         for ours, their in zip(resumed.parameters(), theirs.parameters(), strict=True):
-            assert (ours - their).abs().mean() < 1e-4, name
+            assert (ours - their).abs().mean() < 5e-4, name  # the third step sees other examples
     assert train_recipe("kernels", photos, stored / "net.v1", 2, batch=2).history[0]["steps"] == 2
 
     old = read_table(stored / "sweep/results.csv")

@@ -96,5 +96,5 @@ class Pairs:
 
 def turned(drawn: Sequence[tuple[Tensor, np.random.Generator]]) -> tuple[Tensor, ...]:
     """A stream's examples (parts, C, H, W), each after a dihedral transform, as a batch a part."""
-    examples = [dihedral(example, rng.integers(8)) for example, rng in drawn]
-    return torch.stack(examples, 1).float().unbind()
+    examples = [dihedral(example, rng.integers(8)).float() for example, rng in drawn]
+    return torch.stack(examples, 1).unbind()

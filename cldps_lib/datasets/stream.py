@@ -12,9 +12,10 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader, Dataset
 
-from cldps_lib.nn import own
+from cldps_lib.nn import full_precision, own
 
 Rng = np.random.Generator
 Number = tuple[int, int]  # (how many came before it, its place in the batch)
@@ -39,7 +40,8 @@ class Stream(Dataset[Any]):
     _ahead: Iterator[tuple[Number, Any]] | None = None
 
     def __getitem__(self, number: Number) -> tuple[Number, Any]:
-        return number, self.make(np.random.default_rng([self.seed, *number]))
+        with full_precision(torch.device("cpu")):
+            return number, self.make(np.random.default_rng([self.seed, *number]))
 
     def _load_from(self, first: int) -> Iterator[tuple[Number, Any]]:
         places = own(range(self.batch))

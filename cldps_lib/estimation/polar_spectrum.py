@@ -5,6 +5,7 @@ The lines are circles for rotation, and rays in log radius for zoom.
 
 import math
 from itertools import product
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -84,7 +85,7 @@ class Spectrum:
         if lines.zoom:
             outer = (((lines.radii / lines.far).log() + 1.6) / 0.6).clamp(0, 1)
             bands = ((1 - outer, 0.2), (outer, 0.6))
-            parts = [(slopes * w, lines.inside * w, lines.far * r) for w, r in bands]
+            parts: list[Any] = [(slopes * w, lines.inside * w, lines.far * r) for w, r in bands]
         else:
             radii = (band.mean() for band in lines.radii.chunk(6))
             parts = list(zip(slopes.chunk(6, 1), lines.inside.chunk(6), radii, strict=True))

@@ -64,7 +64,7 @@ class FieldEstimation(Task):
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         drawn = [(y, maps, int(one.integers(8))) for (y, maps), one in self.stream.draw(step, rng)]
-        y = torch.stack([dihedral(y, way) for y, _, way in drawn]).to(self.device).float()
+        y = torch.stack([dihedral(y, way).float() for y, _, way in drawn]).to(self.device)
         maps = torch.stack([turned_maps(maps, way) for _, maps, way in drawn]).to(self.device)
         with torch.autocast(self.device.type, enabled=False):  # the network has its own
             found = self.network(y)

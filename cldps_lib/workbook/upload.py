@@ -50,9 +50,8 @@ class Choices:
             "blurfit": {"caution": self.strength**-2},
             "cldps": {"strength": self.strength**2},
         }
-        return restore(
-            picture, self.method, self.blur, seed=seed, **given | strengths.get(self.method, {})
-        )
+        given |= strengths.get(self.method, {})
+        return restore(picture, self.method, self.blur, seed=seed, **given)
 
 
 def _link(name: str, data: bytes, words: str) -> str:
@@ -98,7 +97,7 @@ class Upload(ipywidgets.VBox):
         self.across, self.down = (
             w.IntRangeSlider(value=WHOLE, description=n) for n in ("across", "down")
         )
-        self.keep = w.Checkbox(description="Keep this blur for the next photo", disabled=True)
+        self.keep = w.Checkbox(description="Keep this blur", disabled=True)
         self.actual = w.Checkbox(description="View at 100%")
         self.button = w.Button(description="Restore", button_style="primary", disabled=True)
         self.progress, self.page, self.outline = w.Output(), w.HTML(), w.HTML()
