@@ -12,6 +12,7 @@ from pydantic import Field
 from cldps_lib import checkpoints
 from cldps_lib.checkpoints import SHIPPED, N, Network
 from cldps_lib.contrastive import SMALL, DenseEncoder, PatchEncoder
+from cldps_lib.contrastive.patches import VIEWS
 from cldps_lib.datasets.corpus import Source
 from cldps_lib.datasets.pairs import Pairs, mix_for
 from cldps_lib.datasets.photos import Photos
@@ -159,7 +160,7 @@ def paper(
     reuse = 16 if size <= SMALL else 4  # beside so small a network, blurring is dear
     options = {"reuse": reuse, "seed": config.seed, "shrink": whole}
     pairs = _pairs(photos, family, protocol, size, samples, **options)
-    task = Contrast(network, pairs, max(batch // 4, 1), Losses(colour, queue, momentum))
+    task = Contrast(network, pairs, max(batch // VIEWS, 1), Losses(colour, queue, momentum))
     warmup = max((config.steps or 0) * 5 // 400, 5)  # 5 of its 400 epochs
     rate, decay = (0.03, 1e-4) if optimiser == "sgd" else (3e-3, 0.01)
     config = replace(config, optimiser=optimiser, lr=rate, weight_decay=decay, warmup=warmup)

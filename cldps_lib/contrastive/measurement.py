@@ -15,6 +15,7 @@ from cldps_lib.diffusion.prior import MEAN
 from cldps_lib.nn import (
     Block,
     UNet,
+    alike,
     downscale,
     gated,
     laplacian,
@@ -40,7 +41,7 @@ def _windows(x: Tensor, hop: int) -> Tensor:
 
 def _places(x: Tensor) -> Tensor:
     """Each pixel's row and column (1, 2, H, W), from −1 to 1."""
-    axes = (torch.linspace(-1, 1, side, dtype=x.dtype, device=x.device) for side in x.shape[2:])
+    axes = (torch.linspace(-1, 1, side, **alike(x)) for side in x.shape[2:])
     return torch.stack(torch.meshgrid(*axes, indexing="ij"))[None]
 
 

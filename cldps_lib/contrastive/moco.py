@@ -38,9 +38,8 @@ class MoCo(nn.Module):
             others = torch.cat([self.latest, self.queue])
             scores = logits(queries, keys.detach(), others, self.momentum_encoder.temperature)
         first = own(range(len(self.latest)))[0]
-        scores[:, 1 + first :].diagonal().fill_(
-            -math.inf
-        )  # its own key stands first, and only there
+        # Its own key stands first, and only there.
+        scores[:, 1 + first :].diagonal().fill_(-math.inf)
         return -scores.log_softmax(1)[:, 0].mean()
 
     @torch.no_grad()

@@ -90,14 +90,14 @@ def rank_kernels(
     terms = torch.stack([_phase_terms(canvas, kernel, ridge) for kernel in stack], 1)
     terms = torch.cat([log_evidence(y[0], stack, noise, SLACK)[None], terms])
     evidence, residual, absolute, edges, freedom, negentropy = terms[:, 1:] - terms[:, :1]
-    prior, shakes = (y.new_tensor(chances) + 1e-6).log(), len(kernels) - blob
-    odds = PROPOSAL * prior.exp().add(1e-3).log()
+    prior, shakes = y.new_tensor(chances) + 1e-6, len(kernels) - blob
+    odds = PROPOSAL * (prior + 1e-3).log()
     best = int((evidence - RESIDUAL * residual - FREEDOM * freedom + odds).argmax())
     if best < shakes:
         radius = (rms_radius(stack[1:]) ** 2 + 0.5).log() / 2
         entropy = torch.special.entr(stack[1:].clamp(min=0)).sum((1, 2))
         features = torch.stack([evidence, absolute, edges, radius, entropy])
-        best = int((y.new_tensor(AMONG_SHAKES) @ features + prior)[:shakes].argmax())
+        best = int((y.new_tensor(AMONG_SHAKES) @ features + prior.log())[:shakes].argmax())
     support = (evidence + negentropy).masked_fill(residual > UNEXPLAINED, -math.inf)
     return Verdict(best, support[best].item())
 

@@ -77,7 +77,9 @@ class CLDPS(Sampling):
 
         return denoise
 
-    def _by_similarity(self, encoder: PatchEncoder, problem: Problem) -> Denoiser:
+    def _by_similarity(
+        self, encoder: PatchEncoder, problem: Problem, levels: list[float]
+    ) -> Denoiser:
         if self.noise_range == "auto":
             raise InputError('The default settings suit a dense encoder. Use preset="paper".')
         point, keys = self.point or "state", encoder.keys(problem.y)  # y is encoded once
@@ -92,9 +94,9 @@ class CLDPS(Sampling):
         tuned = TUNED[self.sampler] / (self.steps if self.sampler == "ddpm" else 1)
         strength = self.strength or (1 if self.encoder else tuned)
         if self.sampler == "ddpm":
-            weight = step_weight(strength, self.levels(problem.prior))
+            weight = step_weight(strength, levels)
         else:
-            weight = cosine_weight(strength / tau, self.levels(problem.prior))
+            weight = cosine_weight(strength / tau, levels)
         return guided(problem.prior, log_likelihood, weight, point)
 
     def _load(self, problem: Problem) -> Encoder:
@@ -118,7 +120,7 @@ class CLDPS(Sampling):
         if isinstance(encoder, DenseEncoder):
             guided_prior = self._by_critic(encoder, problem)
         else:
-            guided_prior = self._by_similarity(encoder, problem)
+            guided_prior = self._by_similarity(encoder, problem, levels)
         start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(problem.y)  # pure noise
         with problem.watching(guided_prior, self.steps) as denoise:
             return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))

@@ -10,11 +10,12 @@ from typing import Annotated
 from pydantic import Field
 
 from cldps_lib.errors import InputError
+from cldps_lib.estimation.fit import unwrapped
 from cldps_lib.methods.base import Problem, Solution
 from cldps_lib.methods.gibbsddrm import GibbsDDRM
 from cldps_lib.methods.sampling import Sampling
 from cldps_lib.nn.settings import NoiseRange, Share
-from cldps_lib.operators import Convolution, Exposure
+from cldps_lib.operators import Convolution
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class DDRM(Sampling):
 
     def draw(self, problem: Problem) -> Solution:
         operator = problem.known("ddrm")
-        blur = operator.blur if isinstance(operator, Exposure) else operator
+        blur = unwrapped(operator)[0]
         if not isinstance(blur, Convolution):
             raise InputError(
                 f"DDRM needs a convolution: no FFT diagonalises a {type(blur).__name__}."
