@@ -14,7 +14,7 @@ from cldps_lib.contrastive.critic import Critic, contrast_loss, variance_loss
 from cldps_lib.datasets import toy
 from cldps_lib.datasets.drawn import CIFAR, drawn_pictures
 from cldps_lib.datasets.samples import sample_pictures
-from cldps_lib.diffusion import gradient
+from cldps_lib.diffusion import SAMPLERS, gradient
 from cldps_lib.evaluation import load_pictures, simulate, sweep
 from cldps_lib.evaluation.diagnostics import critic_check
 from cldps_lib.images.pictures import to_pixels
@@ -94,6 +94,15 @@ def test_the_priors_size_chooses_the_encoders(small_cases):
     assert restore(y, "cldps", prior=small, preset="paper", steps=2).image.shape == y.shape
     with pytest.raises(InputError, match="not shipped for this size"):
         restore(y, "cldps", preset="paper")
+
+
+def test_a_users_sampler_runs_with_a_patch_encoder(small_cases, monkeypatch):
+    monkeypatch.setitem(SAMPLERS, "mine", SAMPLERS["dpmpp"])
+    y, given = to_pixels(small_cases[0].y), {"encoder": SHIPPED / "paper32.safetensors", "steps": 2}
+    mine, usual = (
+        restore(y, "cldps", preset="paper", sampler=s, **given) for s in ("mine", "dpmpp")
+    )
+    assert np.array_equal(mine.image, usual.image)
 
 
 def test_the_small_reader_sharpens_every_family(tmp_path):

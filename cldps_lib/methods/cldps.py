@@ -91,7 +91,7 @@ class CLDPS(Sampling):
                 return tau * log_softmax(queries, keys, negatives, tau)
             return similarity(queries, keys)
 
-        tuned = TUNED[self.sampler] / (self.steps if self.sampler == "ddpm" else 1)
+        tuned = TUNED.get(self.sampler, 1) / (self.steps if self.sampler == "ddpm" else 1)
         strength = self.strength or (1 if self.encoder else tuned)
         if self.sampler == "ddpm":
             weight = step_weight(strength, levels)
