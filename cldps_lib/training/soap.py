@@ -10,14 +10,53 @@ from typing import Any
 import torch
 from torch import Tensor
 
-REFRESH = 20  # steps between updates of the bases
+REFRESH, SETTLED = 20, 1000  # steps between updates of the bases, and after which a third do
 
 
 def _rotate(x: Tensor, bases: list[Tensor]) -> Tensor:
     """Multiply each axis of x by its matrix."""
+    shape = x.shape
     for basis in bases:
-        x = torch.tensordot(x, basis, dims=([0], [0]))
-    return x
+        x = x.view(len(basis), -1).T @ basis
+    return x.view(shape)
+
+
+def _due(state: dict[str, Tensor]) -> bool:
+    step, large = int(state["step"]), max(state["mean"].shape) > 512  # whose bases are dear
+    period = REFRESH * (10 if large else 3 if step > SETTLED else 1)
+    return "basis0" in state and (step % period == 0 or step in (2, 8, 40))
+
+
+def _refresh(states: list[dict[str, Tensor]]) -> None:
+    """New bases, which the CPU finds fastest. Fetching all moments first costs one wait."""
+    moments = [[s[f"moment{axis}"].cpu() for axis in range(s["mean"].ndim)] for s in states]
+    for state, own in zip(states, moments, strict=True):
+        found = (torch.linalg.eigh(m.double()).eigenvectors.float().contiguous() for m in own)
+        fresh = [basis.to(state["mean"], non_blocking=True) for basis in found]
+        turns = [state[f"basis{axis}"].T @ new for axis, new in enumerate(fresh)]
+        state["mean"] = _rotate(state["mean"], turns)
+        state["power"] = _rotate(state["power"], [turn.square() for turn in turns])
+        state.update({f"basis{axis}": basis for axis, basis in enumerate(fresh)})
+
+
+def _bases(state: dict[str, Tensor]) -> list[Tensor]:
+    return [state[name] for name in ("basis0", "basis1", "basis2") if name in state]
+
+
+def _observed(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    """Add a gradient to its second moments, and give it in their bases."""
+    g = (gradient.flatten(2).squeeze(2) if gradient.ndim > 2 else gradient).contiguous()
+    axes = range(g.ndim if g.ndim > 1 else 0)  # vectors get plain Adam
+    if not state:
+        state.update(step=torch.zeros(()), mean=torch.zeros_like(g), power=torch.zeros_like(g))
+        for axis in axes:
+            state[f"moment{axis}"] = g.new_zeros(g.shape[axis], g.shape[axis])
+            state[f"basis{axis}"] = torch.eye(g.shape[axis], device=g.device)
+    if int(state["step"].add_(1)) % 2:
+        for axis in axes:
+            rows = g.movedim(axis, 0).flatten(1)
+            state[f"moment{axis}"].addmm_(rows, rows.T, beta=0.98, alpha=0.02)
+    return _rotate(g, _bases(state))
 
 
 class Soap(torch.optim.Optimizer):
@@ -27,40 +66,20 @@ class Soap(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    direction = self._direction(parameter.grad, self.state[parameter])
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                    parameter.sub_(direction.reshape(parameter.shape), alpha=group["lr"])
-
-    def _direction(self, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        g = (gradient.flatten(2).squeeze(2) if gradient.ndim > 2 else gradient).contiguous()
-        axes = range(g.ndim if g.ndim > 1 else 0)  # vectors get plain Adam
-        if not state:
-            state.update(step=torch.zeros(()), mean=torch.zeros_like(g), power=torch.zeros_like(g))
-            for axis in axes:
-                state[f"moment{axis}"] = g.new_zeros(g.shape[axis], g.shape[axis])
-                state[f"basis{axis}"] = torch.eye(g.shape[axis], device=g.device)
-        step = int(state["step"].add_(1))
-        bases = [state[f"basis{axis}"] for axis in axes]
-
-        rotated = _rotate(g, bases)
-        state["mean"].lerp_(rotated, 0.05)
-        state["power"].lerp_(rotated.square(), 0.01)
-        spread = (state["power"] / (1 - 0.99**step)).sqrt_().add_(1e-12)
-        direction = _rotate(state["mean"] / spread, [b.T for b in bases]) / (1 - 0.95**step)
-
-        if step % 2:
-            for axis in axes:
-                rows = g.movedim(axis, 0).flatten(1)
-                state[f"moment{axis}"].addmm_(rows, rows.T, beta=0.98, alpha=0.02)
-        period = REFRESH * (1 if max(g.shape) <= 512 else 10)  # large bases are dear
-        if bases and (step % period == 0 or step in (2, 8, 40)):
-            where = "cpu" if g.is_mps else g.device  # which has no float64
-            moments = [state[f"moment{axis}"].to(where).double() for axis in axes]
-            fresh = [torch.linalg.eigh(m).eigenvectors.to(g).contiguous() for m in moments]
-            turns = [old.T @ new for old, new in zip(bases, fresh, strict=True)]
-            state["mean"] = _rotate(state["mean"], turns)
-            state["power"] = _rotate(state["power"], [turn.square() for turn in turns])
-            state.update({f"basis{axis}": basis for axis, basis in enumerate(fresh)})
-        return direction
+            parameters = [p for p in group["params"] if p.grad is not None]
+            states = [self.state[p] for p in parameters]
+            rotated = [_observed(p.grad, self.state[p]) for p in parameters]
+            means, powers, steps = ([s[name] for s in states] for name in ("mean", "power", "step"))
+            # One call for all the tensors, or a GPU would wait for Python.
+            torch._foreach_lerp_(means, rotated, 0.05)
+            torch._foreach_lerp_(powers, torch._foreach_mul(rotated, rotated), 0.01)
+            spreads = torch._foreach_div(powers, [1 - 0.99 ** int(step) for step in steps])
+            torch._foreach_sqrt_(spreads)
+            torch._foreach_add_(spreads, 1e-12)
+            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+            for p, state, z in zip(
+                parameters, states, torch._foreach_div(means, spreads), strict=True
+            ):
+                direction = _rotate(z, [basis.T for basis in _bases(state)]).view(p.shape)
+                p.sub_(direction, alpha=group["lr"] / (1 - 0.95 ** int(state["step"])))
+            _refresh([state for state in states if _due(state)])
