@@ -77,7 +77,9 @@ def test_a_plan_blurs_as_the_simulator_does(blur, sharp):
 def test_conjugate_gradients_solves_a_small_system():
     matrix, b = torch.randn(6, 6).double(), torch.randn(6).double()
     matrix = matrix @ matrix.T + torch.eye(6)
-    found = conjugate_gradients(matrix.mv, lambda r: r / matrix.diag(), b, None, 6)
+    found = conjugate_gradients(
+        lambda u: u @ matrix, lambda r: r / matrix.diag(), b.view(1, 1, 1, -1), None, 6
+    ).flatten()
     torch.testing.assert_close(found, torch.linalg.solve(matrix, b), atol=1e-5, rtol=0)
 
 

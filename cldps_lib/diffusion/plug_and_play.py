@@ -31,15 +31,18 @@ CLIPPED = 0.98  # a pixel above this says only that there was at least so much l
 def conjugate_gradients(
     apply: Map, precondition: Map, b: Tensor, u: Tensor | None, steps: int
 ) -> Tensor:
-    """Improve u, or 0, as a solution of apply(u) = b. `precondition` is roughly the inverse."""
+    """Improve u, or 0, as a solution of apply(u) = b, for each picture of a batch.
+
+    `precondition` is roughly the inverse.
+    """
     u, residual = (torch.zeros_like(b), b.clone()) if u is None else (u.clone(), b - apply(u))
-    direction, before = torch.zeros_like(b), b.new_ones(())
+    direction, before, each = torch.zeros_like(b), b.new_ones(()), (1, 2, 3)
     for _ in range(steps):
         scaled = precondition(residual)
-        size = (residual * scaled).sum()
+        size = (residual * scaled).sum(each, keepdim=True)
         direction, before = scaled.addcmul(direction, size / (before + 1e-30)), size
         moved = apply(direction)
-        stride = torch.where(size > 1e-12, size / (direction * moved).sum(), 0)  # with no wait
+        stride = torch.where(size > 1e-12, size / (direction * moved).sum(each, keepdim=True), 0)
         u.addcmul_(direction, stride)
         residual.addcmul_(moved, -stride)
     return u
@@ -47,7 +50,7 @@ def conjugate_gradients(
 
 @dataclass(frozen=True)
 class Likelihood:
-    """y = A(x^γ)^(1/γ) + noise, for one picture y (1, 3, H, W) and a scene x with A's margin."""
+    """y = A(x^γ)^(1/γ) + noise, for pictures y (B, 3, H, W) and scenes x with A's margin."""
 
     y: Tensor
     blur: Planned  # A

@@ -61,14 +61,14 @@ class Restorer(Network):
 
 
 class Draft(NamedTuple):
-    """Plug-and-play's work on one picture, up to the last call of the prior."""
+    """Plug-and-play's work on pictures, up to the last call of the prior."""
 
-    maps: Tensor  # (1, MAPS, H, W): three estimates, y, and four cues
-    facts: Tensor  # (1, FACTS)
+    maps: Tensor  # (B, MAPS, H, W): three estimates, y, and four cues
+    facts: Tensor  # (B, FACTS)
     scene: Tensor  # the prior's last estimate, with its margin
     gentle: Tensor  # a deconvolution that cannot ring
     likelihood: Likelihood
-    residual: Tensor  # (1, 1, H, W): what that estimate leaves unexplained
+    residual: Tensor  # (B, 1, H, W): what that estimate leaves unexplained
 
 
 def local_power(x: Tensor) -> Tensor:
@@ -82,12 +82,12 @@ def _level(x: Tensor) -> Tensor:
     return (local_power(x) / 0.01**2 + 0.02).log() / 2
 
 
-def _kind(blur: Operator) -> float:
+def _kind(blur: Operator, y: Tensor) -> Tensor:
     """1 for a rotation or zoom, about 0 for a shake, −1 for a round kernel, and −2 for a field."""
     if not isinstance(blur, Convolution):
-        return 1 if isinstance(blur, PolarBlur) else -2 * isinstance(blur, Field)
-    k = blur.kernel
-    return -(((k * k.rot90()).sum() / k.square().sum()).item() ** 8)
+        return y.new_full((1,), 1 if isinstance(blur, PolarBlur) else -2 * isinstance(blur, Field))
+    k, taps = blur.kernel.to(y), (-2, -1)
+    return -(((k * k.rot90(1, taps)).sum(taps) / k.square().sum(taps)) ** 8)
 
 
 def draft(
@@ -105,6 +105,8 @@ def draft(
     clipped = (y > CLIPPED).to(y).mean(1, keepdim=True)
     cues = [(left / 0.01).asinh(), _level(left), _level(before - y) - 1, 2 * clipped]
     levels = [math.log(std / 0.01) for std in (fit.noise, fit.model_error)]
-    facts = [last, *levels, fit.gamma != 1, bool(fit.camera), _kind(fit.blur)]
+    shared = [last, *levels, fit.gamma != 1, bool(fit.camera)]
+    kinds = _kind(fit.blur, y).view(-1, 1).expand(len(y), 1)
+    facts = torch.cat([y.new_tensor(shared).expand(len(y), -1), kinds], 1)
     maps = torch.cat([blur.frame(stepped), before, gentle, y, *cues], 1)
-    return Draft(maps, y.new_tensor([facts]), scene, gentle, data.likelihood, left)
+    return Draft(maps, facts, scene, gentle, data.likelihood, left)

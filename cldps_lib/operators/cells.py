@@ -84,5 +84,5 @@ class Cells:
 
 
 def regridded(maps: Tensor, grid: Shape) -> Tensor:
-    """Values (C, ·, ·) of one grid's cells, at those of another."""
-    return F.interpolate(maps[None], grid, mode="bilinear", antialias=True)[0]
+    """Values (B, C, ·, ·) of one grid's cells, at those of another."""
+    return F.interpolate(maps, grid, mode="bilinear", antialias=True)

@@ -24,7 +24,8 @@ from cldps_lib.operators.resampling import Splat, normalised, tangents
 class Field(Operator):
     """y = Σ wᵢ·(kᵢ ∗ x), with reflected borders. Each weight wᵢ is 1 in the middle of a cell.
 
-    `kernels` is (rows, columns, n, n) with n odd, for a grid that spans the frame.
+    `kernels` is (rows, columns, n, n) with n odd, for a grid that spans the frame. In training,
+    a first axis more gives each picture of a batch its own.
 
     >>> left, right = torch.eye(3)[1].outer(torch.eye(3)[1]), torch.full((3, 3), 1 / 9)
     >>> y = Field(torch.stack([left, right])[None])(torch.eye(32)[None, None])
@@ -36,7 +37,7 @@ class Field(Operator):
 
     def __post_init__(self) -> None:
         shape = tuple(self.kernels.shape)
-        if len(shape) != 4 or shape[2] != shape[3] or shape[3] % 2 == 0:
+        if len(shape) not in (4, 5) or shape[-2] != shape[-1] or shape[-1] % 2 == 0:
             raise InputError(f"A field's kernels are (rows, columns, n, n), n odd, not {shape}.")
 
     @property
@@ -44,11 +45,11 @@ class Field(Operator):
         return self.kernels.shape[-1] // 2
 
     def spectra(self, shape: Shape, like: Tensor) -> tuple[Cells, Tensor]:
-        """Its cells in a frame of this shape, and their OTFs (rows, columns, ·, ·)."""
-        rows, columns = self.kernels.shape[:2]
+        """Its cells in a frame of this shape, and their OTFs (B, 1, rows, columns, ·, ·)."""
+        rows, columns = self.kernels.shape[-4:-2]
         cells = Cells(shape, (rows, columns), self.reach, like)
-        otf = to_otf(self.kernels.to(like).flatten(0, 1), cells.size)
-        return cells, otf.view(rows, columns, *otf.shape[2:])
+        otf = to_otf(self.kernels.to(like).flatten(0, -3), cells.size)
+        return cells, otf.view(-1, 1, rows, columns, *otf.shape[2:])
 
     def __call__(self, x: Tensor) -> Tensor:
         cells, otf = self.spectra((x.shape[-2], x.shape[-1]), x)
@@ -76,13 +77,13 @@ def streaks_and_discs(streaks: Tensor, radii: Tensor, course: Tensor | None = No
     streak's length. Without one, the motion is straight and steady.
     """
     if course is None:
-        views = math.ceil(1.5 * streaks.norm(dim=2).max()) + 1
+        views = math.ceil(1.5 * streaks.norm(dim=-1).max()) + 1
         course = F.pad((torch.arange(views, **alike(streaks))[:, None] + 0.5) / views - 0.5, (0, 1))
-    along, radii = streaks.flatten(0, 1)[:, None], radii.flatten()[:, None, None]
-    points = course[:, :1] * along + course[:, 1:] * tangents(along)
+    along, radii = streaks[..., None, :], radii.flatten()[:, None, None]
+    points = (course[..., :1] * along + course[..., 1:] * tangents(along)).flatten(0, -3)
     n = 2 * math.ceil((points.abs().amax((1, 2)) + radii.flatten()).max() + 1) + 1
     axis, size = torch.arange(n, **alike(radii)) - n // 2, fft_size(n, n)
     discs = (radii.clamp(min=0.5) + 0.5 - torch.hypot(axis[:, None], axis)).clamp(0, 1)
-    lines = Splat(points, n)(course.new_ones(len(course)))
+    lines = Splat(points, n)(course.new_ones(course.shape[-2]))
     kernels = convolve(lines, to_otf(discs, size)[:, 0], size)[:, :n, :n]
-    return Field(normalised(kernels).unflatten(0, streaks.shape[:2]))
+    return Field(normalised(kernels).unflatten(0, streaks.shape[:-1]))

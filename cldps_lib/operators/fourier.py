@@ -42,6 +42,23 @@ def gradient_power(size: tuple[int, ...], like: Tensor) -> Tensor:
     return 4 - 2 * rows.cos() - 2 * columns.cos()
 
 
+def best_shifts(match: Tensor, fine: int = 4) -> Tensor:
+    """Where (B, 2) correlations peak, to 1/`fine` of a sample. `match` has their square spectra."""
+    rows = match.shape[-2]
+    wide, side = (
+        F.pad(torch.fft.fftshift(match, -2), (0, 0, *[rows * (fine - 1) // 2] * 2)),
+        fine * rows,
+    )
+    peaks = torch.fft.irfft2(torch.fft.ifftshift(wide, -2), (side, side)).flatten(1).argmax(1)
+    return ((torch.stack([peaks // side, peaks % side], 1) + side // 2) % side - side // 2) / fine
+
+
+def shifted(spectra: Tensor, moves: Tensor, size: tuple[int, ...]) -> Tensor:
+    """The spectra (B, C, ·, ·) of the same pictures after `moves` (B, 2), down and across."""
+    (rows, columns), (down, across) = frequencies(size, moves), moves.T[..., None, None, None]
+    return spectra * (-1j * rows * down).exp() * (-1j * columns * across).exp()
+
+
 class Canvas:
     """Pictures y (B, C, H, W) with room around them for an n×n kernel."""
 

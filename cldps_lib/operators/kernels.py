@@ -78,11 +78,15 @@ def sway(rng: np.random.Generator, axes: int, straight: bool = False) -> np.ndar
     return (path - path.mean(1, keepdims=True)) / np.ptp(path, axis=1).max()
 
 
+def traced(path: np.ndarray, size: int, width: float) -> Tensor:
+    """The kernel of a path (2, views), which is shrunk if it must be. Its line has std `width`."""
+    path = path * min(1, (size // 2 - 2) / np.abs(path).max())
+    rows, columns = (1 - np.abs(path[..., None] + size // 2 - np.arange(size))).clip(min=0)
+    return normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, width)))
+
+
 def shake_kernel(
     rng: np.random.Generator, extent: float, size: int = 61, straight: bool = False
 ) -> Tensor:
     """A hand's shake: a smooth path `extent` px across, brighter where it lingers."""
-    path = extent * sway(rng, 2, straight)
-    path *= min(1, (size // 2 - 2) / np.abs(path).max())
-    rows, columns = (1 - np.abs(path[..., None] + size // 2 - np.arange(size))).clip(min=0)
-    return normalised(torch.from_numpy(gaussian_filter(rows.T @ columns, rng.uniform(0.3, 1.3))))
+    return traced(extent * sway(rng, 2, straight), size, rng.uniform(0.3, 1.3))

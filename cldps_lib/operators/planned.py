@@ -47,11 +47,9 @@ class PlannedConvolution(Planned):
     preconditioned, iterations = True, 2
 
     def __init__(self, blur: Convolution, like: Tensor, margin: int) -> None:
-        kernel, shape = (
-            blur.kernel.to(like).view(blur.kernel.shape[-2:]),
-            (like.shape[-2], like.shape[-1]),
-        )
-        self.shape, self.margin, (height, width) = shape, margin, kernel.shape
+        kernel = blur.kernel.to(like).reshape(-1, 1, *blur.kernel.shape[-2:])
+        shape, (height, width) = (like.shape[-2], like.shape[-1]), kernel.shape[2:]
+        self.shape, self.margin = shape, margin
         self.reach = reach = max(blur.radius, margin)
         top, left, side = reach - height // 2, reach - width // 2, 2 * reach + 1
         kernel = F.pad(kernel, (left, side - width - left, top, side - height - top))

@@ -50,7 +50,7 @@ def cubic(distance: Tensor, a: float = -0.5) -> Tensor:
 
 def tangents(places: Tensor) -> Tensor:
     """How far places (…, 2), in px from the middle, move for each radian of roll."""
-    return places.flip(-1) * places.new_tensor([-1, 1])
+    return torch.stack([-places[..., 1], places[..., 0]], -1)
 
 
 class Splat:
