@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from cldps_lib import InputError, restore
 from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets.layers import any_layers
+from cldps_lib.datasets.lots import Draws
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.datasets.supplies import supplies, taken
 from cldps_lib.estimation.field_estimator import FieldEstimator, LocalBlur
 from cldps_lib.estimation.field_search import local_blur
 from cldps_lib.estimation.ranking import local_evidence
@@ -104,19 +106,19 @@ def test_a_paths_field_blurs_as_its_views_do(sharp):
 def test_a_turned_pictures_labels_are_those_of_the_turned_blur(way):
     def maps(kernel):
         blur = LocalBlur.from_moments(moments(kernel).view(1, 3, 1, 1))
-        return torch.cat([blur.streaks, blur.discs, blur.discs], 1)[0]
+        return torch.cat([blur.streaks, blur.discs, blur.discs], 1)
 
     kernel = line_kernel(15, 25).float()
     torch.testing.assert_close(turned_maps(maps(kernel), way), maps(dihedral(kernel, way)))
 
 
 def test_layers_are_sharp_where_their_blur_has_no_spread(photos):
-    photos, rng = Photos(photos), np.random.default_rng(0)
-    layered = [any_layers(photos, rng, 64, grey=True) for _ in range(40)]
-    changes = {(z.moments.max() > 1e-2).item(): [] for z in layered}
-    for scene, y, spread, _ in layered:
-        changes[(spread.max() > 1e-2).item()].append((y - scene.clamp(max=1)).abs().mean())
-    assert np.median(changes[False]) < 1e-3 < np.median(changes[True])
+    draws = Draws(np.random.default_rng(0), 40, torch.device("cpu"))
+    stream = supplies(Photos(photos), 96, 40, 1, 0, lambda: draws.device)
+    scene, y, spread = any_layers([taken(stream, 0, draws)[0][:, :1] for _ in range(3)], draws)
+    changes = (y - scene.clamp(max=1)).abs().mean((1, 2, 3))
+    blurred = spread.amax((1, 2, 3)) > 1e-2
+    assert changes[~blurred].median() < 1e-3 < changes[blurred].median()
 
 
 def test_the_estimator_tells_a_streak_from_a_disc_and_both_from_no_blur():

@@ -6,15 +6,19 @@ import torch
 
 from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets import mistakes
+from cldps_lib.datasets.developing import like_jpeg
+from cldps_lib.datasets.lots import Draws
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.datasets.scenes import any_scene
+from cldps_lib.datasets.supplies import supplies, taken
 from cldps_lib.diffusion import Prior, load_prior
 from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.restorer import Restorer, draft
 from cldps_lib.estimation.selection import best_of
 from cldps_lib.evaluation import psnr, simulate
 from cldps_lib.operators import Capture, Convolution, Exposure, line_kernel, shake_kernel
+from cldps_lib.operators.camera import jpeg
 
 SHAKE = Convolution(shake_kernel(np.random.default_rng(3), 16, 25).float())
 
@@ -60,15 +64,33 @@ def test_the_tone_curve_is_told_from_the_picture(blur, gamma, sharp):
 
 def test_a_believed_kernel_that_is_only_shifted_explains_the_registered_scene(sharp):
     shifted = SHAKE.kernel.roll((2, -1), (0, 1))
-    scene = mistakes._registered(sharp, SHAKE.kernel, shifted)
+    scene = mistakes._registered(sharp, SHAKE.kernel[None], shifted[None])
     inner = (..., slice(20, -20), slice(20, -20))
     assert psnr(Convolution(shifted)(scene)[inner] + 1e-5, SHAKE(sharp)[inner]) > 60
 
 
 def test_mistakes_range_from_nearly_exact_to_useless(photos):
-    photos, rng = Photos(photos), np.random.default_rng(0)
-    errors = [mistakes.any_mistake(photos, rng, 32).error for _ in range(40)]
-    assert np.quantile(errors, 0.15) < 0.005 < 0.02 < max(errors)
+    draws = Draws(np.random.default_rng(0), 6, torch.device("cpu"))
+    stream = supplies(Photos(photos), 32 + 2 * mistakes.MARGIN, 6, 1, 0, lambda: draws.device)
+    lots = ([taken(stream, n, draws) for _ in range(2)] for n in range(8))
+    errors = torch.cat([mistakes.any_mistakes(*lot, draws).errors for lot in lots])
+    assert errors.quantile(0.15) < 0.005 < 0.02 < errors.max()
+
+
+@pytest.mark.parametrize("quality", [75, 95])
+def test_the_batched_jpeg_makes_the_errors_that_a_file_has(sharp, quality):
+    ours, real = like_jpeg(sharp, torch.full((1, 1, 1, 1), quality)), jpeg(sharp, quality)
+    assert (ours - real).std() < 0.6 * (real - sharp).std()
+    assert 0.9 < (ours - sharp).std() / (real - sharp).std() < 1.1
+
+
+def test_a_batch_with_a_kernel_each_is_drafted_as_its_pictures_are_alone(sharp):
+    kernels = torch.stack([SHAKE.kernel, SHAKE.kernel.T])
+    y = measured(Convolution(kernels), sharp.expand(2, -1, -1, -1))
+    both = draft(load_prior(), y, Fit(Convolution(kernels), 0.005, None, 0.01), 2)
+    second = draft(load_prior(), y[1:], Fit(Convolution(kernels[1]), 0.005, None, 0.01), 2)
+    torch.testing.assert_close(both.maps[1:], second.maps, atol=2e-3, rtol=0)
+    torch.testing.assert_close(both.facts[1:], second.facts)
 
 
 def test_some_scenes_hold_more_light_than_a_sensor_does(photos):

@@ -6,20 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
-from skimage.registration import phase_cross_correlation
 from torch import Tensor
 
-from cldps_lib.datasets.photos import Photos
-from cldps_lib.datasets.scenes import (
-    any_gamma,
-    any_scene,
-    as_light,
-    as_seen,
-    developed,
-    log_uniform,
-    smooth_noise,
-)
+from cldps_lib.datasets.developing import GAMMAS, as_light, as_seen
+from cldps_lib.datasets.layers import outline
+from cldps_lib.datasets.lots import Draws
+from cldps_lib.datasets.scenes import log_uniform, smooth_noise
+from cldps_lib.datasets.supplies import TAPS, stretched, warped
 from cldps_lib.operators import (
     PROTOCOLS,
     Convolution,
@@ -27,92 +20,54 @@ from cldps_lib.operators import (
     Operator,
     Rotation,
     Zoom,
-    disc_kernel,
+    convolve,
+    fft_size,
     frequencies,
-    gaussian_kernel,
     normalised,
     overhang,
-    path_kernel,
     plan,
-    pruned,
     resampled,
-    shake_kernel,
+    to_otf,
 )
-from cldps_lib.operators.kernels import sway
-from cldps_lib.operators.resampling import Splat, trimmed
+from cldps_lib.operators.fourier import best_shifts, shifted
+from cldps_lib.operators.resampling import centroid
 
-TAPS = 101  # room for the longest shake
-SHRINK = (0.8, 2.0)
+FACTORS = (0.14, 0.22, 0.35, 0.5, 0.5, 0.77)  # px to a supplied kernel's tap
+MARGIN = 52  # px around a frame, which holds the longest shake
 
 
-class Mistake(NamedTuple):
-    scene: Tensor  # (1, 3, ·, ·), with the margin that `believed` needs
-    y: Tensor  # (1, 3, H, W)
+class Mistakes(NamedTuple):
+    scene: Tensor  # (B, 3, H, W)
+    y: Tensor  # likewise, before noise
     believed: Operator
     light: bool  # whether the blur is believed to have acted on light
-    error: float  # the RMS difference between what the true blur and the believed one make
+    errors: Tensor  # (B,): the RMS difference between what the true blur and the believed one make
 
 
-def _smoothed(k: Tensor, std: float) -> Tensor:
-    return torch.from_numpy(ndimage.gaussian_filter(k.numpy(), std))
+def _smoothed(k: Tensor, std: Tensor | float) -> Tensor:
+    n, size = k.shape[-1], fft_size(*[k.shape[-1] + 8] * 2)
+    rows, columns = frequencies(size, k)
+    otf = (std**2 * (rows.cos() + columns.cos() - 2)).exp()
+    return convolve(k, otf, size)[:, :n, :n].clamp(min=0)
 
 
-def _shake(rng: np.random.Generator) -> Tensor:
-    if rng.random() < 0.2:
-        return trimmed(path_kernel(rng, rng.uniform(0.2, 0.8), int(rng.integers(21, 75)) | 1))
-    return trimmed(shake_kernel(rng, log_uniform(rng, 4, 70), TAPS, straight=rng.random() < 0.2))
-
-
-def _blob(rng: np.random.Generator, std: float, disc: bool) -> Tensor:
-    kernel = disc_kernel(2 * std, TAPS) if disc else gaussian_kernel(std, TAPS)
-    return trimmed(pruned(_smoothed(kernel, rng.uniform(0, 0.7))))
-
-
-def distorted(kernel: Tensor, severity: float, rng: np.random.Generator) -> Tensor:
-    """A kernel with an estimator's faults: bent, unevenly bright, too thick or thin, speckled."""
-    k = F.pad(kernel.float(), [3 + len(kernel) // 12] * 4)
-    n, (bend, uneven, thick, speckle) = len(k), severity * rng.exponential(size=4)
-    axis = torch.linspace(-1, 1, n)
-    grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
-    grid = grid + bend * (0.03 + 1.5 / n) * smooth_noise(rng, 2, n, 3).permute(1, 2, 0)
-    k = F.grid_sample(k[None, None], grid[None], "bicubic", align_corners=True)[0, 0].clamp(min=0)
-    k = (
-        k
-        * (
-            min(0.5 * uneven, 1) * smooth_noise(rng, 1, n, n // int(rng.integers(2, 8)) + 2)[0]
-        ).exp()
+def distorted(kernels: Tensor, severity: float, draws: Draws) -> Tensor:
+    """Kernels with an estimator's faults: bent, unevenly bright, too thick or thin, speckled."""
+    n = kernels.shape[-1]
+    bend, uneven, thick, speckle, size = (
+        -severity * draws.uniform(1e-4)[:, 0].log() for _ in range(5)
     )
-    k = _smoothed(k, thick**0.5) if rng.random() < 0.5 else k ** (1 + thick)
-    specks = F.relu(smooth_noise(rng, 1, n, n // 2 + 1)[0] - 1) * _smoothed(k, 1 + n / 10)
-    k = normalised(k) + min(0.15 * speckle, 1) * normalised(specks)
-    return trimmed(pruned(k, rng.uniform(0.004, 0.02 + 0.1 * severity)))
-
-
-def _kernels(rng: np.random.Generator, severity: float) -> tuple[Tensor, Tensor, bool]:
-    """A true kernel, the believed one, and whether they are alike."""
-    kind = rng.random()
-    if kind < 0.1:  # merged frames, or a flickering lamp, leave separate views along a path
-        path = log_uniform(rng, 8, 45) * torch.from_numpy(sway(rng, 2, rng.random() < 0.6).T)
-        views = path[np.linspace(0, len(path) - 1, rng.integers(6, 14)).astype(int)]
-        true, whole = (
-            trimmed(Splat(z[None].float())(torch.ones(len(z)))[0].clamp(min=0) / len(z))
-            for z in (views, path)
-        )
-        believed = distorted(_smoothed(F.pad(whole, [2] * 4), rng.uniform(0.4, 1.2)), severity, rng)
-    elif kind < 0.7:
-        true = _shake(rng)
-        believed = distorted(true, severity, rng)
-    else:
-        std, disc = log_uniform(rng, 0.8, 5), rng.random() < 0.55
-        true = _blob(rng, std, disc)
-        std, disc = std * rng.lognormal(0, 0.35 * severity), disc ^ (rng.random() < severity)
-        believed = _blob(rng, min(std, 8), disc)
-        if rng.random() < 0.35:  # focus varies with depth, and this part lies at another
-            true = _blob(rng, min(std * log_uniform(rng, 0.25, 1.5), 8), True)
-        true = distorted(true, severity, rng) if rng.random() < 0.3 else true
-    if (chance := rng.random()) < 0.08:
-        true = _shake(rng) if chance < 0.05 else _blob(rng, rng.uniform(0.1, 1), False)
-    return true.float(), believed.float(), chance >= 0.08
+    strain = 0.1 * (size * draws.normal(1, 1)).clamp(-3, 4) * torch.eye(2, device=draws.device)
+    k = warped(
+        stretched(kernels, strain), bend[:, None] * 2.5 / n * draws.smooth(2, n, n // 10 + 3)
+    )
+    lumps = draws.smooth(1, n, n // int(draws.rng.integers(2, 8)) + 2)[:, 0]
+    k = k * ((0.5 * uneven).clamp(max=1) * lumps).exp()
+    k = _smoothed(k, thick**0.5).where(draws.chance(0.6)[:, 0], k ** (1 + thick.clamp(max=2)))
+    specks = F.relu(draws.smooth(1, n, n // 2 + 1)[:, 0] - 1) * _smoothed(k, 1 + n / 15)
+    k = normalised(k) + (0.15 * speckle).clamp(max=1) * normalised(specks)
+    faint = draws.uniform(0.004, 0.02 + 0.1 * severity)[:, 0] * k.amax((1, 2), keepdim=True)
+    return normalised(k * (k > faint))
 
 
 def _polar(rng: np.random.Generator, severity: float, side: int) -> tuple[Operator, Operator]:
@@ -130,44 +85,52 @@ def _polar(rng: np.random.Generator, severity: float, side: int) -> tuple[Operat
 
 
 def _registered(scene: Tensor, true: Tensor, believed: Tensor) -> Tensor:
-    """The scene, moved to where the believed kernel puts it: a blind method cannot know."""
-    n = max(len(true), len(believed)) + 8
-    kernels = (F.pad(k, [(n - len(k)) // 2] * 4).numpy() for k in (true, believed))
-    smooth = (ndimage.gaussian_filter(k, 1) for k in kernels)
-    move = phase_cross_correlation(*smooth, upsample_factor=10, normalization=None)[0].tolist()
-    rows, columns = frequencies(scene.shape[2:], scene)
-    phases = torch.exp(-1j * (rows * move[0] + columns * move[1]))
-    return torch.fft.irfft2(torch.fft.rfft2(scene) * phases, scene.shape[2:])
+    """Scenes, moved to where the believed kernels put them: a blind method cannot know."""
+    size = (2 * (true.shape[-1] // 2 + 8),) * 2
+    rows, columns = frequencies(size, true)
+    match = to_otf(true, size) * to_otf(believed, size).conj() * (-(rows**2) - columns**2).exp()
+    size, moves = (scene.shape[2], scene.shape[3]), best_shifts(match, 8)
+    return torch.fft.irfft2(shifted(torch.fft.rfft2(scene), moves, size), size)
 
 
-def any_mistake(photos: Photos, rng: np.random.Generator, least: int) -> Mistake:
-    """A photo of at least so many px a side. In some, a subject has a blur of its own."""
-    severity, polar = log_uniform(rng, 0.03, 0.8), rng.random() < 0.13
-    if polar:
-        side = 3 * least // 2
-        true, believed = _polar(rng, severity, side)
+def any_mistakes(
+    supplied: tuple[Tensor, Tensor], others: tuple[Tensor, Tensor], draws: Draws
+) -> Mistakes:
+    """Photos of supplied scenes, less their MARGIN. In some, a subject has a blur of its own.
+
+    They share their kind of blur, its rough size and how badly it is known.
+    """
+    rng, (scene, kernels), (subject, unrelated) = draws.rng, supplied, others
+    severity, factor = log_uniform(rng, 0.03, 0.8), float(rng.choice(FACTORS))
+    like = F.pad(scene, [-MARGIN] * 4)
+    gamma = rng.uniform(*GAMMAS) if rng.random() < 0.5 else 1
+
+    def blurred(blur: Operator, x: Tensor) -> Tensor:
+        margin = min(overhang(blur, like), MARGIN)
+        return plan(blur, like, margin)(F.pad(x, [margin - MARGIN] * 4))
+
+    def sized(k: Tensor) -> Tensor:
+        return resampled(k, factor, round(factor * TAPS) + 4 | 1, -centroid(k))
+
+    if rng.random() < 0.13:
+        true, believed = _polar(rng, severity, like.shape[-1])
+        light = blurred(true, as_light(scene, gamma))
     else:
-        kernel, guess, alike = _kernels(rng, severity)
-        side, true, believed = least + len(guess), Convolution(kernel), Convolution(guess)
-    like = torch.empty(1, 3, side, side)
-    margin, gamma = overhang(believed, like), any_gamma(rng)
-    size = side + 2 * margin
-    scene = any_scene(photos, size, rng, SHRINK)
-    if rng.random() < 0.3:  # the lens's own softness is part of the picture
-        scene = Convolution(gaussian_kernel(rng.uniform(0.4, 1), 7))(scene)
-    light = plan(true, like, margin)(as_light(scene, gamma))
-    if not polar and rng.random() < 0.17:
-        shape = (side / 4 * (smooth_noise(rng, 1, size, int(rng.integers(2, 5))) - 0.2)).clamp(0, 1)
-        subject = any_scene(photos, size, rng, SHRINK) if rng.random() < 0.7 else scene
-        own = resampled(kernel, rng.uniform(0.02, 1.6), TAPS) if rng.random() < 0.75 else None
-        layer = plan(Convolution(trimmed(_shake(rng) if own is None else own)), like, margin)
-        cover = layer(shape[None])
-        light = light * (1 - cover) + layer(shape * as_light(subject, gamma))
-        scene = scene.lerp(subject, shape)
-    y = developed(clean := as_seen(light, gamma), rng)
-    if not polar and alike:
-        scene = _registered(scene, kernel, guess)
-    implied = as_seen(plan(believed, like, margin)(as_light(scene, gamma)), gamma)
-    error = (implied - clean).square().mean().sqrt().item()
-    scene = scene.mean(1, keepdim=True).expand_as(scene) if (y == y[:, :1]).all() else scene
-    return Mistake(scene, y, believed, (gamma != 1) ^ (rng.random() < 0.2), error)
+        guess, alike = distorted(sized(kernels), severity, draws), draws.chance(0.94)[:, 0]
+        strain = (draws.log_uniform(0.7, 4) - 1)[:, 0] * torch.eye(2, device=draws.device)
+        nearer = sized(stretched(kernels, strain))  # the same blur, at another depth
+        round_ = (kernels * kernels.rot90(1, (1, 2))).sum((1, 2)) > 0.98 * kernels.square().sum(
+            (1, 2)
+        )
+        real = nearer.where(draws.chance(0.3)[:, 0] & round_[:, None, None], sized(kernels))
+        real = real.where(alike, sized(unrelated))
+        believed, light = Convolution(guess), blurred(Convolution(real), as_light(scene, gamma))
+        shape = outline(draws, scene.shape[-1]) * draws.chance(0.17)
+        own = Convolution(nearer.where(draws.chance(0.75)[:, 0], sized(unrelated)))
+        layer = blurred(own, torch.cat([shape, shape * as_light(subject, gamma)], 1))
+        light, scene = light * (1 - layer[:, :1]) + layer[:, 1:], scene.lerp(subject, shape)
+        scene = _registered(scene, real.where(alike, guess), guess)
+    y, implied = (as_seen(z, gamma) for z in (light, blurred(believed, as_light(scene, gamma))))
+    errors = (implied - y).square().mean((1, 2, 3)).sqrt()
+    told = (gamma != 1) ^ (rng.random() < 0.15)
+    return Mistakes(F.pad(scene, [-MARGIN] * 4), y, believed, told, errors)

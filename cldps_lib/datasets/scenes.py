@@ -11,10 +11,8 @@ from torch import Tensor
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.nn import dihedral, recolour, resize
 from cldps_lib.operators import Convolution, disc_kernel
-from cldps_lib.operators.camera import jpeg
 from cldps_lib.operators.protocols import Range
 
-TOE = 0.05  # of a tone curve, which keeps a slope in the blacks
 LETTERS = list(3 * string.ascii_lowercase + string.ascii_uppercase + string.digits + 20 * " ")
 
 
@@ -96,31 +94,6 @@ def with_soft_background(x: Tensor, rng: np.random.Generator) -> Tensor:
     far = torch.hypot(rows[:, None], columns).float() + 0.12 * smooth_noise(rng, 1, size, 5)
     soft = ((far - rng.uniform(0.35, 0.85)) * log_uniform(rng, 2, 50)).clamp(0, 1)
     return x.lerp(Convolution(disc_kernel(log_uniform(rng, 1, 9), 21))(x), soft)
-
-
-def as_light(x: Tensor, gamma: float) -> Tensor:
-    return (x.clamp(min=0) + TOE) ** gamma
-
-
-def as_seen(light: Tensor, gamma: float) -> Tensor:
-    """The inverse of `as_light`, for a sensor that clips at white."""
-    return (light.clamp(min=1e-6) ** (1 / gamma) - TOE).clamp(max=1)
-
-
-def developed(y: Tensor, rng: np.random.Generator) -> Tensor:
-    """With noise, which a camera may have smoothed, and in 8 bits or as a JPEG."""
-    std = 0.02 if rng.random() < 0.15 else log_uniform(rng, 0.0015, 0.03)
-    knots = round(y.shape[-1] * (rng.uniform(0.5, 0.9) if rng.random() < 0.2 else 1))
-    grey = rng.random() < 0.12
-    y = y.mean(1, keepdim=True) if grey else y
-    y = (y + std * smooth_noise(rng, y.shape[1], y.shape[-1], knots)).clamp(0, 1)
-    y = y.expand(1, 3, -1, -1)
-    return jpeg(y, int(rng.integers(72, 99))) if rng.random() < 0.4 else (255 * y).round() / 255
-
-
-def any_gamma(rng: np.random.Generator) -> float:
-    """That of a tone curve, or 1 where pixel values are what is blurred."""
-    return rng.uniform(1.6, 2.4) if rng.random() < 0.5 else 1
 
 
 def any_scene(photos: Photos, size: int, rng: np.random.Generator, shrink: Range) -> Tensor:

@@ -32,10 +32,8 @@ def _at_scale(
     """The mean for a shrunken picture and its half turn, in the px of the picture itself."""
     small = downscale(grey, scale)
     small = resize(small, [CELL * count for count in grid_of(small.shape[2:], CELL)])
-    maps = torch.cat(estimator(torch.cat([small, small.flip(2, 3)])), 1)
-    streaks, discs, errors = regridded((maps[0] + maps[1].flip(1, 2)) / 2, grid)[None].split(
-        [2, 1, 2], 1
-    )
+    maps, turned = torch.cat(estimator(torch.cat([small, small.flip(2, 3)])), 1).chunk(2)
+    streaks, discs, errors = regridded((maps + turned.flip(2, 3)) / 2, grid).split([2, 1, 2], 1)
     sizes = torch.cat([streaks.norm(dim=1, keepdim=True), discs.clamp(min=0)], 1)
     grown = (scale * sizes.expm1()).log1p()
     errors = errors + math.log(scale) + sizes - grown
@@ -81,11 +79,8 @@ def _intended(found: Streaks, y: Tensor) -> Tensor:
     return still & creamy
 
 
-def local_blur(estimator: FieldEstimator, y: Tensor) -> Streaks:
-    """The blur in each of y's cells: from its own size and from half, each as far as it is sure.
-
-    A cell that has detail which its blur would have removed is sharp.
-    """
+def estimated_streaks(estimator: FieldEstimator, y: Tensor) -> Streaks:
+    """The blur in each cell of pictures y: at full size and at half, as far as each is sure."""
     grey, grid = y.mean(1, keepdim=True), grid_of(y.shape[2:], FIELD_CELL)
     fine, coarse = (_at_scale(estimator, grey, scale, grid) for scale in (1, 2))
     shares = (2 * (fine.log_errors - coarse.log_errors)).sigmoid()
@@ -93,15 +88,22 @@ def local_blur(estimator: FieldEstimator, y: Tensor) -> Streaks:
         streaks=fine.streaks.lerp(coarse.streaks, shares[:, :1]),
         discs=fine.discs.lerp(coarse.discs, shares[:, 1:]),
     )
-    motions, radii = local.motions()[0], local.radii()[0].clamp(max=WIDEST)
-    lengths = motions.norm(dim=2)
+    motions, radii = local.motions(), local.radii().clamp(max=WIDEST)
+    lengths = motions.norm(dim=3)
     found = Streaks(motions * (LONGEST / lengths.clamp(min=LONGEST))[..., None], radii)
-    blurred = (lengths > SHARP_STREAK) | (radii > SHARP_DISC)
-    if not blurred.any():
-        return found.only(blurred)
+    return found.only((lengths > SHARP_STREAK) | (radii > SHARP_DISC))
+
+
+def local_blur(estimator: FieldEstimator, y: Tensor) -> Streaks:
+    """The same for one picture. A cell that has detail which its blur would remove is sharp."""
+    batch = estimated_streaks(estimator, y)
+    found = Streaks(batch.motions[0], batch.radii[0])
+    if not found.widths().any():
+        return found
     blurs = [found.field(), Convolution(y.new_ones(1, 1))]
-    own, sharp = regridded(local_evidence(y, blurs, estimate_noise(y[0])), grid)
-    return found.only(blurred & (own > sharp - VETO))
+    evidence = local_evidence(y, blurs, estimate_noise(y[0]))
+    own, sharp = regridded(evidence[None], grid_of(y.shape[2:], FIELD_CELL))[0]
+    return found.only(own > sharp - VETO)
 
 
 class Rival(NamedTuple):

@@ -6,6 +6,7 @@ those correlations, and the picture's power spectrum, beside the kernel, and red
 have two taps to a pixel, so that a thin path keeps its shape.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -23,7 +24,9 @@ from cldps_lib.operators import (
     to_psf,
 )
 
-TAPS, LAGS = 63, 32  # a kernel's side in taps, and in pixels
+TAPS, FINE_TAPS = 63, 127  # a kernel's side, at first and once it is handed on to a finer scale
+HANDED = 16  # the age that such a kernel has
+QUIETEST = 2e-3  # the least noise that it is told of
 TEXTURE = 0.15  # a photo's mean squared gradient, as a share of its variance
 
 
@@ -31,9 +34,10 @@ def first_guess(like: Tensor) -> Tensor:
     return gaussian_kernel(4.0, TAPS).to(like).expand(len(like), TAPS, TAPS)
 
 
-def _otf(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
+def otf_of_taps(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
     """The spectrum (B, 1, ·, ·), on a canvas of `size` px, of kernels with two taps to a pixel."""
-    lags = (torch.arange(TAPS, **alike(kernel)) - TAPS // 2) / 2
+    taps = kernel.shape[-1]
+    lags = (torch.arange(taps, **alike(kernel)) - taps // 2) / 2
     rows, columns = frequencies(size, kernel)
     down, across = torch.exp(-1j * rows * lags), torch.exp(-1j * lags[:, None] * columns)
     return (down @ (kernel.to(across.dtype) @ across))[:, None]
@@ -56,27 +60,27 @@ class KernelUpdate(NamedTuple):
 
     kernel: Tensor  # (B, TAPS, TAPS)
     sharp: Tensor  # (B, 1, H, W), the guess
-    log_model_error: (
-        Tensor  # (B,), log std of the white noise that harms as much as the kernel's error
-    )
+    log_model_error: Tensor  # (B,), of the white noise that harms as the kernel's error does
+    light: Tensor  # (B,), the log odds that the blur acted on light
 
 
 class _View:
     """Grey pictures (B, 1, H, W) with their noise levels and kernels, on a canvas."""
 
     def __init__(self, y: Tensor, noise: Tensor, kernel: Tensor) -> None:
-        self.y, self.canvas = y, Canvas(y, LAGS + 1)
+        self.y, self.side = y, (kernel.shape[-1] + 1) // 2  # of the kernel, in px
+        self.canvas = Canvas(y, self.side + 1)
         self.size = self.canvas.size
         self.contrast = y.std((2, 3), keepdim=True).clamp(min=0.03)
-        self.noise = noise.view(-1, 1, 1, 1) / self.contrast
-        self.otf, self.penalty = _otf(kernel, self.size), gradient_power(self.size, y)
+        self.noise = noise.clamp(min=QUIETEST).view(-1, 1, 1, 1) / self.contrast
+        self.otf, self.penalty = otf_of_taps(kernel, self.size), gradient_power(self.size, y)
         self.otf_power = power(self.otf)
         self.floor = (self.noise**2 + 0.02**2) * self.penalty / TEXTURE
         self.taper = ramp_window(y.shape[-2:], 8, y)
 
     def deconvolved(self, y: Tensor, firmness: float) -> Tensor:
         """A Wiener estimate of the whole canvas."""
-        canvas = Canvas(y, LAGS + 1)
+        canvas = Canvas(y, self.side + 1)
         gain = self.otf.conj() / (self.otf_power + firmness * self.floor)
         return canvas.invert(
             canvas.wiener(self.otf, gain, gain * canvas.transform(canvas.extended()))
@@ -92,7 +96,7 @@ class _View:
 
     def lags(self, spectra: list[Tensor]) -> Tensor:
         stack = torch.cat(spectra, 1)
-        return to_psf(stack.flatten(0, 1), self.size, LAGS).unflatten(0, stack.shape[:2])
+        return to_psf(stack.flatten(0, 1), self.size, self.side).unflatten(0, stack.shape[:2])
 
     def magnitudes(self) -> tuple[Tensor, Tensor]:
         """What y's power spectrum says: a change to the kernel, and three autocorrelations."""
@@ -114,20 +118,23 @@ class _View:
 class KernelEstimator(Network):
     kind = "tracer"
 
-    def __init__(self, picture_width: int = 24, kernel_width: int = 32) -> None:
-        super().__init__(picture_width=picture_width, kernel_width=kernel_width)
+    def __init__(
+        self, picture_width: int = 24, kernel_width: int = 32, tones: bool = False
+    ) -> None:
+        """With `tones` it also sees what is bright, and tells whether the blur acted on light."""
+        super().__init__(picture_width=picture_width, kernel_width=kernel_width, tones=tones)
         p, k = picture_width, kernel_width
         self.embed = nn.Sequential(nn.Linear(4, 16), nn.SiLU(), nn.Linear(16, 16))
-        self.picture = UNet(16, 13, (p, p + 16, p + 32), (1, 2, 2), context=16)
-        self.kernel = UNet(15, 9, (k, k + 16, k + 32, k + 48), (2, 1, 1, 2), context=16)
+        self.picture = UNet(16 + 4 * tones, 13 + tones, (p, p + 16, p + 32), (1, 2, 2), context=16)
+        self.kernel = UNet(15, 9 + tones, (k, k + 16, k + 32, k + 48), (2, 1, 1, 2), context=16)
 
-    def forward(self, y: Tensor, noise: Tensor, kernel: Tensor, age: Tensor) -> KernelUpdate:
-        """One step for grey pictures y (B, 1, H, W), with noise levels and steps so far (B,)."""
+    def forward(self, y: Tensor, noise: Tensor, kernel: Tensor, age: int) -> KernelUpdate:
+        """One step for grey pictures y (B, 1, H, W), with noise levels (B,), after `age` steps."""
         view = _View(y, noise, kernel)
         frame, contrast = view.canvas.frame, view.contrast
         peak = kernel.norm(dim=(1, 2)).view(-1, 1, 1, 1)
         facts = [view.noise.log() / 2 + 1.5, peak.log() + 2.3, contrast.log() + 1.5]
-        facts.append(age.view(-1, 1, 1, 1).clamp(max=16).log1p() / 2 - 0.4)
+        facts.append(torch.full_like(peak, math.log1p(min(age, HANDED)) / 2 - 0.4))
         context = self.embed(torch.cat(facts, 1).flatten(1))
 
         bold, gentle = view.deconvolved(y, 0.8), view.deconvolved(y, 10)
@@ -136,6 +143,7 @@ class KernelEstimator(Network):
         shading = F.avg_pool2d(F.pad(start, [2] * 4, mode="replicate"), 5, 1)
         bands = [3 * (start - shading) + start - _mean(y), 6 * (start - gentle[frame])]
         bands += [6 * (lit - start), 2 * (start - y)]
+        bands += [15 * contrast * (y - 0.8).relu()] if self.config["tones"] else []
         cells = pad_to_multiple(torch.cat(bands, 1) / contrast / 1.5, 2 * self.picture.multiple)
         with mixed_precision(y.device, cpu=True):
             out = self.picture(F.pixel_unshuffle(cells, 2), context).float()
@@ -157,13 +165,14 @@ class KernelEstimator(Network):
         moves = torch.cat([view.lags([a.conj() * b * precondition for a, b in pairs]), change], 1)
 
         taps = 10 * F.pixel_unshuffle(F.pad(kernel[:, None], (1, 0, 1, 0)), 2) / peak
-        axis = torch.linspace(-1, 1, LAGS, **alike(y))
-        radius = torch.hypot(axis[:, None], axis).expand_as(change)
+        axis = torch.linspace(-1, 1, view.side, **alike(y)) * (view.side - 1) / (TAPS // 2)
+        radius = torch.hypot(axis[:, None], axis).clamp(max=2).expand_as(change)
         seen = torch.cat([taps, 2 * (2.5 * moves / peak).asinh(), (20 * echoes).asinh(), radius], 1)
         with mixed_precision(y.device, cpu=True):
             drawn = self.kernel(seen, context).float()
         taps = F.softplus(taps * (1.4 + drawn[:, :4]) + drawn[:, 4:8] - 0.6, beta=8)
         taps = F.pixel_shuffle(taps, 2)[:, 0, 1:, 1:] + 1e-12
-        verdict = 2 * (out[:, 12].mean((1, 2)) + drawn[:, 8].mean((1, 2)))
-        log_model_error = verdict + contrast.log().flatten() - 3
-        return KernelUpdate(taps / taps.sum((1, 2), keepdim=True), sharp, log_model_error)
+        verdicts = 2 * (out[:, 12:].mean((2, 3)) + drawn[:, 8:].mean((2, 3)))
+        log_model_error, light = verdicts[:, 0] + contrast.log().flatten() - 3, verdicts[:, 1:]
+        kernel = taps / taps.sum((1, 2), keepdim=True)
+        return KernelUpdate(kernel, sharp, log_model_error, 4 * light.sum(1))

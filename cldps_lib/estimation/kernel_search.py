@@ -41,9 +41,7 @@ def estimate_kernel(estimator: KernelEstimator, grey: Tensor, noise: float, step
     kernel, level, kept = first_guess(grey), grey.new_full((1,), max(noise, 3e-3)), []
     for step in range(steps):
         way = 3 * step % 8
-        found = estimator(
-            dihedral(grey, way), level, dihedral(kernel, way), grey.new_full((1,), step)
-        )
+        found = estimator(dihedral(grey, way), level, dihedral(kernel, way), step)
         kernel = undo_dihedral(found.kernel, way)
         if step < steps - 4:
             kernel = centred(kernel, None)

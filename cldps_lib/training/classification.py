@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cldps_lib.datasets.developing import GAMMAS, as_light, as_seen
 from cldps_lib.datasets.photos import Photos
-from cldps_lib.datasets.scenes import any_gamma, any_scene, as_light, as_seen, with_soft_background
+from cldps_lib.datasets.scenes import any_scene, with_soft_background
 from cldps_lib.datasets.stream import Stream
 from cldps_lib.estimation.classifier import CELL, CENTRES, KINDS, SIDE, Detector, cell_places
 from cldps_lib.nn import dihedral
@@ -37,7 +38,7 @@ def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, int, Ten
     blur = capture.operator.blur if isinstance(capture.operator, Exposure) else capture.operator
     if KINDS[kind] == "motion" and rng.random() < 0.45:
         blur = Convolution(shake_kernel(rng, 10 ** rng.uniform(0.6, 1.7)))
-    gamma = any_gamma(rng) if camera else 1
+    gamma = rng.uniform(*GAMMAS) if camera and rng.random() < 0.5 else 1
     y = as_seen(blur(as_light(x, gamma)), gamma)
     y = y[..., margin : margin + SIDE, margin : margin + SIDE].expand(1, 3, -1, -1)
     noise = rng.choice([capture.noise, 0.02, 10 ** rng.uniform(-3, -2)], p=[0.5, 0.3, 0.2])

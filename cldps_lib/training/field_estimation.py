@@ -1,18 +1,18 @@
 """How the field estimator learns."""
 
-from functools import partial
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.datasets.layers import any_layers
+from cldps_lib.datasets.developing import developed
+from cldps_lib.datasets.layers import MARGIN, PRESENT, any_layers
+from cldps_lib.datasets.lots import Draws, Lots
 from cldps_lib.datasets.photos import Photos
-from cldps_lib.datasets.scenes import developed
 from cldps_lib.datasets.stream import Stream
+from cldps_lib.datasets.supplies import supplies, taken
 from cldps_lib.estimation.field_estimator import CELL, FieldEstimator, LocalBlur
-from cldps_lib.nn import dihedral, laplacian
+from cldps_lib.nn import dihedral, full_precision, laplacian
 from cldps_lib.training.loop import Task
 
 SIDE = 224
@@ -30,43 +30,47 @@ def _trust(scene: Tensor) -> Tensor:
     return sharp * (coarse + 2e-4) / (coarse + 4e-3)
 
 
-def _example(photos: Photos, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """A grey picture, and four maps over its cells: streaks, discs, and the trust in them."""
-    scene, y, moments, _ = any_layers(photos, rng, SIDE, grey=True)
-    y = developed(y.expand(-1, 3, -1, -1), rng).mean(1, keepdim=True)
-    blur = LocalBlur.from_moments(moments[None, :, CELL // 2 :: CELL, CELL // 2 :: CELL])
-    return y[0].half(), torch.cat([blur.streaks, blur.discs, _trust(scene.clamp(max=1))], 1)[0]
-
-
 def turned_maps(maps: Tensor, way: int) -> Tensor:
-    """An example's maps, for its picture's dihedral transform."""
-    signs = (dihedral(PATTERNS, way) * PATTERNS).sum((1, 2), keepdim=True).sign()
-    return dihedral(torch.cat([signs * maps[:2], maps[2:]]), way)
+    """Maps (B, 4, ·, ·), for their pictures' dihedral transform."""
+    signs = (dihedral(PATTERNS, way) * PATTERNS).sum((1, 2)).sign().tolist()
+    return dihedral(
+        torch.stack([z * sign for z, sign in zip(maps.unbind(1), [*signs, 1, 1], strict=True)], 1),
+        way,
+    )
 
 
 class FieldEstimation(Task):
-    """Pictures come from a numbered stream, and each is seen `reuse` times, turned differently.
+    """Each picture is seen `reuse` times, turned differently.
 
     The network also learns how far off it may be, as the scale of a Laplace distribution.
     """
 
     network: FieldEstimator
     stream: Stream
-    WINDOW = 2048
+    POOL = 32  # lots
 
     def __init__(
         self, network: FieldEstimator, photos: Photos, batch: int, reuse: int, seed: int
     ) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.batch, self.reuse = network, batch, reuse
         self.settings = {"task": "field", **photos.settings, "batch": batch, "reuse": reuse}
-        self.stream = Stream(partial(_example, photos), seed, batch, reuse, self.WINDOW)
+        self.stream = supplies(photos, SIDE + 2 * MARGIN, batch, 8, seed, lambda: self.device)
+        self.lots = Lots(self._layered, seed, batch, self.POOL)
+
+    def _layered(self, number: int, draws: Draws) -> list[Tensor]:
+        """Grey pictures, and four maps over their cells: streaks, discs, and the trust in them."""
+        scenes = [taken(self.stream, number, draws)[0].mean(1, keepdim=True) for _ in PRESENT]
+        scene, y, moments = any_layers(scenes, draws)
+        y = developed(y, draws)[0].mean(1, keepdim=True)
+        blur = LocalBlur.from_moments(moments[..., CELL // 2 :: CELL, CELL // 2 :: CELL])
+        return [y.half(), torch.cat([blur.streaks, blur.discs, _trust(scene.clamp(max=1))], 1)]
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        drawn = [(y, maps, int(one.integers(8))) for (y, maps), one in self.stream.draw(step, rng)]
-        y = torch.stack([dihedral(y, way).float() for y, _, way in drawn]).to(self.device)
-        maps = torch.stack([turned_maps(maps, way) for _, maps, way in drawn]).to(self.device)
-        with torch.autocast(self.device.type, enabled=False):  # the network has its own
+        y, maps = self.lots.mixed(step // self.reuse, Draws(rng, self.batch, self.device))
+        way = int(rng.integers(8))
+        y, maps = dihedral(y, way).float().contiguous(), turned_maps(maps, way)
+        with full_precision(self.device):  # the network has its own
             found = self.network(y)
         streaks, discs, trust = maps.split([2, 1, 1], 1)
         gaps = (found.streaks - streaks, found.discs - discs)

@@ -15,7 +15,13 @@ from cldps_lib.errors import DivergenceError, InputError
 from cldps_lib.images.files import check_destination
 
 CURVE_POINTS = 100
-LATER_SETTINGS = ("data_contents", "start_contents", "cell", "field")  # older files lack them
+LATER_SETTINGS = (
+    "data_contents",
+    "start_contents",
+    "cell",
+    "field",
+    "tones",
+)  # older files lack them
 FREE = ("warmup", "processes")  # which may change as a run goes on
 
 
@@ -79,7 +85,10 @@ class State:
         for key, tensor in tensors.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor
-        checkpoints.fill(self.task, groups.pop("task"), header)
+        # An earlier release may have kept other pools of examples, which fill again.
+        pools, known = dict(self.task.named_buffers(recurse=False)), self.task.state_dict()
+        kept = {key: z for key, z in groups.pop("task").items() if key in known or "." in key}
+        checkpoints.fill(self.task, pools | kept, header)
         self.losses = {name: values.tolist() for name, values in groups.pop("loss").items()}
         moments = {int(index): values for index, values in groups.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
