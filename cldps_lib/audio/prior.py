@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cldps_lib.audio.spectra import BINS, consistent, to_spectra, to_state
 from cldps_lib.diffusion.prior import Preconditioned, Terms
-from cldps_lib.nn import UNet, power
+from cldps_lib.nn import UNet, alike, power
 
 
 def _masking(x: Tensor, sigma: Tensor) -> Terms:
@@ -25,7 +25,7 @@ def _masking(x: Tensor, sigma: Tensor) -> Terms:
         return to_state(spectra * F.pad(keep, (0, 0, 0, 1), mode="replicate")[:, 0])
 
     def pitch(cells: Tensor) -> Tensor:
-        return torch.linspace(0, 3, cells.shape[2]).to(x).sqrt()[None, :, None] - 1
+        return torch.linspace(0, 3, cells.shape[2], **alike(x)).sqrt()[None, :, None] - 1
 
     return Terms(torch.cat(maps, 1), sigma.log(), masked, pitch)
 
