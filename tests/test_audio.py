@@ -17,12 +17,15 @@ from hypothesis import strategies as st
 from cldps_lib import InputError, dereverberate
 from cldps_lib.audio import dereverberation, methods
 from cldps_lib.audio.evaluation import in_room, in_step, si_sdr, simulated_room, true_decay
+from cldps_lib.audio.prior import VoicePrior
 from cldps_lib.audio.room import Room
 from cldps_lib.audio.spectra import RATE, analyse, consistent, synthesise
-from cldps_lib.audio.voices import mono
+from cldps_lib.audio.voices import Voices, mono, sung
 from cldps_lib.diffusion import Noise, ddrm
 from cldps_lib.methods import gibbsddrm
-from cldps_lib.nn import power
+from cldps_lib.nn import power, seeded
+from cldps_lib.recipes import train_recipe
+from cldps_lib.training.voice import VoiceDenoising
 
 VOICE = Path(__file__).parent.parent / "data" / "voice.flac"
 QUICK = {"steps": 2, "taps": 16}
@@ -186,6 +189,27 @@ def test_a_users_own_prior_trains_and_loads(command, wet, tmp_path):
     own, shipped = (dereverberate(wet[:RATE], RATE, prior=p, **QUICK).audio for p in (path, None))
     assert np.isfinite(own).all()
     assert not np.allclose(own, shipped, atol=1e-4)
+
+
+def test_training_pairs_are_finite_and_hold_echoes_besides_white_noise(dry):
+    task = VoiceDenoising(VoicePrior(8), Voices([VOICE]), 1, 0)
+    notes = sung(RATE, np.random.default_rng(0))
+    pieces = np.stack([0 * notes, *[notes, dry[RATE : 2 * RATE]] * 8])
+    with seeded(0):
+        x, noisy, sigma = task.pair(torch.from_numpy(pieces))
+    assert noisy.isfinite().all()
+    assert not x[0].any()
+    assert ((noisy - x).std((1, 2, 3)) / sigma.flatten()).max() > 1.2
+
+
+def test_training_resumes_exactly(tmp_path):
+    def run(name, steps):
+        settings = {"batch": 2, "wider": 0.25, "progress": False, "device": "cpu"}
+        return train_recipe("voice", [VOICE], tmp_path / f"{name}.safetensors", steps, **settings)
+
+    run("broken", 1)  # the first step's rate is the same under any budget
+    pairs = zip(run("broken", 3).parameters(), run("whole", 3).parameters(), strict=True)
+    assert all(torch.equal(*pair) for pair in pairs)
 
 
 @pytest.mark.slow
