@@ -59,8 +59,9 @@ class GibbsDDRM(Settings):
     rounds: Natural = 1  # M_t
     langevin_steps: Steps = 20
     taps: Annotated[int, Field(ge=3, le=1000)] = 56  # of the room's filter, 8 ms each
-    doubt: Level = 1.1  # the noise level, as a multiple of what the prior finds foreign to a voice
-    etas: tuple[Share, Share, Share] = (1.0, 0.75, 1.0)
+    doubt: Level = 0.7  # the noise level, as a multiple of what the prior finds foreign to a voice
+    sigmas: tuple[Level, Level] = (1.8, 0.55)  # the first and last σ, as multiples of that level
+    etas: tuple[Share, Share, Share] = (1.0, 0.9, 1.0)
 
     def __call__(self, wet: Tensor, prior: Denoiser, seed: int) -> Dried:
         foreign = power(to_spectra(prior(to_state(wet), 0.3)) - wet).mean().item()
@@ -69,7 +70,7 @@ class GibbsDDRM(Settings):
         first, _ = WPE()(wet, prior, seed)
         start = room.state(first)
         room.resample(start, 0, noise)  # WPE's filter is an inverse. This is the room it implies.
-        levels = [*np.geomspace(3.5 * level, level, self.steps).tolist(), 0.0]
+        levels = [*(level * np.geomspace(*self.sigmas, self.steps)).tolist(), 0.0]
         dry = gibbs(prior, room, start, levels, noise, Etas(*self.etas), lambda _: self.rounds)
         return _with_timbre(room.spectra(dry), first), room.echoes
 

@@ -60,11 +60,11 @@ class Room:
     def quadratic(self, estimate: Tensor) -> tuple[Tensor, Tensor]:
         """H and b of −log p(w | dry) = wᴴHw − 2·Re bᴴw in each bin, where echoes = spread · w.
 
-        The estimate errs most where it is loud, so the quiet after a sound counts most.
+        The misfit is largest where the echoes or the estimate are loud, so those count least.
         """
         dry, taps = self.spectra(estimate), len(self.spread)
         left, loud = self.wet - dry, _local_power(dry, 3)
-        variance = loud + 0.025 * loud.mean(2, keepdim=True) + 2.5 * _local_power(left, 5)
+        variance = loud + 0.025 * loud.mean(2, keepdim=True) + 20 * _local_power(left, 5)
         weight = (TEMPER * variance[0] + 1e-6).rsqrt()
         past = to_spectra(estimate)[0].unfold(1, dry.shape[-1], 1)[:, -taps:]  # oldest first
         curvatures, targets = [], []
