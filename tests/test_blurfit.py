@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from cldps_lib import restore
 from cldps_lib.checkpoints import SHIPPED, load
+from cldps_lib.datasets.developing import as_light, as_seen
 from cldps_lib.datasets.samples import sample_pictures
-from cldps_lib.datasets.scenes import as_light, as_seen
 from cldps_lib.diffusion import load_prior
 from cldps_lib.diffusion.plug_and_play import Likelihood, conjugate_gradients, iterates
 from cldps_lib.estimation import restoration, selection

@@ -5,6 +5,7 @@ import torch
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.outliers import outliers
+from cldps_lib.estimation.polar_search import polar_fit
 from cldps_lib.estimation.ranking import local_evidence, rank_kernels
 from cldps_lib.nn import inpainted
 from cldps_lib.operators import (
@@ -46,6 +47,12 @@ def test_local_evidence_tells_rotation_zoom_and_defocus_apart():
     blurs = [Rotation(5), Zoom(1.2), Convolution(disc_kernel(4).float())]
     scores = [local_evidence(measured(blur), blurs, 0.01).mean((1, 2)) for blur in blurs]
     assert [own.argmax() for own in scores] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("magnify", [False, True])
+def test_a_fading_zooms_direction_is_told_from_its_edges(magnify):
+    y = measured(Zoom(1.6, magnify=magnify))
+    assert polar_fit(y, 0.01, False, True, (0.5, 0.5), 0.1).blur.magnify == magnify
 
 
 def test_only_what_no_blur_has_touched_is_an_outlier():

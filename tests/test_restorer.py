@@ -15,7 +15,7 @@ from cldps_lib.datasets.supplies import supplies, taken
 from cldps_lib.diffusion import Prior, load_prior
 from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.restorer import Restorer, draft
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.selection import with_tone_curve
 from cldps_lib.evaluation import psnr, simulate
 from cldps_lib.operators import Capture, Convolution, Exposure, line_kernel, shake_kernel
 from cldps_lib.operators.camera import jpeg
@@ -59,7 +59,7 @@ def test_a_wrong_kernel_gives_a_gentle_result_and_a_right_one_a_sharp_one(sharp,
 @pytest.mark.parametrize(("blur", "gamma"), [(SHAKE, 1), (Exposure(SHAKE), LIGHT)])
 def test_the_tone_curve_is_told_from_the_picture(blur, gamma, sharp):
     y = measured(blur, sharp)
-    assert best_of(load_prior(), y, [Fit(SHAKE, 0.005)], 0).gamma == gamma
+    assert with_tone_curve(load_prior(), y, Fit(SHAKE, 0.005)).gamma == gamma
 
 
 def test_a_believed_kernel_that_is_only_shifted_explains_the_registered_scene(sharp):

@@ -47,6 +47,7 @@ class Stream(Dataset[Any]):
         places = own(range(self.batch))
         numbers = ((n, place) for n in count(first) for place in places)
         options: dict[str, Any] = {"multiprocessing_context": "fork", "collate_fn": tuple}
+        options["generator"] = torch.Generator()  # or starting would use up one of the step's draws
         ahead = max(2 * len(places) // self.workers, 2)
         return iter(
             DataLoader(

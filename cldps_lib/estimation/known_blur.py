@@ -9,7 +9,7 @@ from cldps_lib.estimation.classification import select_patch
 from cldps_lib.estimation.field_search import FIELD_ERROR
 from cldps_lib.estimation.fit import Fit, scaled, unwrapped
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.selection import with_tone_curve
 from cldps_lib.estimation.uniform_search import SEARCHED, Found, snapped
 from cldps_lib.nn import downscale
 from cldps_lib.operators import CameraPath, Convolution, Field, Operator, PolarBlur, overhang
@@ -31,4 +31,4 @@ def known_fit(denoise: Denoiser, y: Tensor, operator: Operator) -> Found:
     patch = select_patch(downscale(y, scale), SEARCHED)
     blur = scaled(Convolution(blur.kernel.to(y)), 1 / scale)
     fit = Fit(blur, estimate_noise(patch[0]), camera, gamma=gamma)
-    return Found("", best_of(denoise, patch, [fit], 0) if camera and gamma == 1 else fit, scale)
+    return Found("", with_tone_curve(denoise, patch, fit) if camera and gamma == 1 else fit, scale)

@@ -15,7 +15,7 @@ from cldps_lib.estimation.l0_kernel import standardised
 from cldps_lib.estimation.noise import estimate_noise
 from cldps_lib.estimation.path_fit import RollingKernel, tiles_of
 from cldps_lib.estimation.ranking import cartoon_score
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.selection import with_tone_curve
 from cldps_lib.nn import downscale
 from cldps_lib.operators.resampling import Splat
 
@@ -64,5 +64,5 @@ def refined_path(denoise: Denoiser, y: Tensor, rolling: RollingKernel, camera: b
     """A path that was found in a smaller copy of y, polished; and whether it acted on light."""
     noise = estimate_noise(y[0])
     path = rolling.refitted(without_noise(denoise, y, noise), FINE_POLISH).path()
-    fit = best_of(denoise, downscale(y, 2), [Fit(halved(path), noise, camera)], 0)
+    fit = with_tone_curve(denoise, downscale(y, 2), Fit(halved(path), noise, camera))
     return replace(fit, blur=path)

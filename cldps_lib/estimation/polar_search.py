@@ -11,7 +11,7 @@ from torch import Tensor
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import Likelihood
 from cldps_lib.estimation.fit import VIEWS, Fit, refined
-from cldps_lib.estimation.polar_spectrum import Lines, Spectrum
+from cldps_lib.estimation.polar_spectrum import Lines, Spectrum, right_way_round
 from cldps_lib.operators import PolarBlur, Rotation, Zoom, bell, plan
 from cldps_lib.operators.polar import Point
 
@@ -40,10 +40,10 @@ def _likeliest(
     return blurs[scores.argmax()], scores.max().item()
 
 
-def polar_fits(
+def polar_fit(
     y: Tensor, noise: float, camera: bool | None, zoom: bool, centre: Point, spread: float
-) -> list[Fit]:
-    """The exposure and extent that best suit the spectrum along the streaks, each way round.
+) -> Fit:
+    """The exposure and extent that best suit the spectrum along the streaks.
 
     It starts flat, as a steady hand makes it, or as a bell: whole, or in 21 separate views.
     The sharp picture is the view that it dwelt on most, or the middle one if it is flat.
@@ -61,10 +61,10 @@ def polar_fits(
     blurs, scores = zip(*(_likeliest(spectrum, s, spread, errors) for s in shapes), strict=True)
     # Clipping and the tone curve fill a flat exposure's gaps in, which makes it look like a bell.
     best = int(np.argmax(np.add(scores, (0.15 if camera else -0.01, -0.005, 0))))
-    fit = Fit(blurs[best], noise, camera)
-    if zoom and best:  # half a bell is lopsided, so its direction shows
-        return [fit, replace(fit, blur=replace(blurs[best], magnify=False))]
-    return [fit]
+    blur = blurs[best]
+    if isinstance(blur, Zoom) and best and not right_way_round(spectrum.lines, y, blur):
+        blur = replace(blur, magnify=False)
+    return Fit(blur, noise, camera)
 
 
 def _slopes(x: Tensor) -> Tensor:

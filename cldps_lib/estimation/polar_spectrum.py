@@ -75,6 +75,23 @@ class Lines:
         )  # type: ignore[return-value]
 
 
+def right_way_round(lines: Lines, y: Tensor, blur: PolarBlur) -> bool:
+    """Whether undoing a lopsided blur leaves fewer edges than undoing its mirror image does.
+
+    The two have one power spectrum, but the wrong one smears each edge into a trail.
+    """
+    slopes = F.avg_pool2d(lines.slopes(y, "bicubic"), (2, 1))
+    count = slopes.shape[-1]
+    waves = torch.arange(count + 1) * math.pi / count / lines.step
+    otf = (1j * waves[:, None] * blur.positions()).exp() @ blur.weights.to(torch.cdouble)
+    gain = otf / (power(otf) + 0.01 * (1 + (waves / 30) ** 2) ** 2)
+    spectra = torch.fft.rfft(slopes, 2 * count)
+    gains = torch.stack([gain.conj(), gain]).to(spectra)[:, None, None]
+    edges = torch.fft.irfft(spectra * gains)[..., :count].square().mean(1)
+    inside = F.avg_pool2d(lines.inside[None], (2, 1))
+    return bool(((edges + edges.mean()).log() * inside).sum((1, 2)).diff() > 0)
+
+
 class Spectrum:
     """The power along the lines of a picture, and that of its noise, in bands of radius."""
 

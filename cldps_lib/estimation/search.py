@@ -15,9 +15,9 @@ from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.outliers import lamps, outliers
 from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.path_search import find_roll, refined_path
-from cldps_lib.estimation.polar_search import polar_fits, refine_polar
+from cldps_lib.estimation.polar_search import polar_fit, refine_polar
 from cldps_lib.estimation.ranking import WINDOW, local_evidence
-from cldps_lib.estimation.selection import best_of
+from cldps_lib.estimation.selection import with_tone_curve
 from cldps_lib.estimation.uniform_search import (
     CERTAIN,
     HANDICAP,
@@ -110,17 +110,17 @@ class Search(UniformSearch):
         if family not in POLAR or min(whole.shape[2:]) < WINDOW * (2 if kernels else 1):
             return self.beyond_one_kernel(y, self.coarse_to_fine(y), camera) if kernels else None
 
-        ways = polar_fits(
+        fit = polar_fit(
             whole, noise, camera, family == "zoom", seen.centres[family], seen.spreads[family]
         )
         if kernels:
             chance = min(seen.chances[family], CERTAIN)
             rival = self.kernel(whole) if chance < CERTAIN else None
             blur = rival.fit.blur if rival else Convolution(y.new_ones(1, 1))
-            polar, other = local_evidence(whole, [ways[0].blur, blur], noise).mean((1, 2)).tolist()
+            polar, other = local_evidence(whole, [fit.blur, blur], noise).mean((1, 2)).tolist()
             other += 0 if rival or "none" not in kernels else SUPPORT  # fur is much like a zoom
             if polar + POLAR_PROPOSAL[bool(rival)] * math.log(chance / (1 - chance) / 10) < other:
                 found = self.coarse_to_fine(y) if whole is not y else rival
                 return self.beyond_one_kernel(y, found, camera)
-        fit = best_of(self.denoise, whole, ways, HANDICAP[family])
+        fit = with_tone_curve(self.denoise, whole, fit, HANDICAP[family])
         return Found(family, refine_polar(self.denoise, whole, fit, self.rounds), 1)

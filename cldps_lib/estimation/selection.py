@@ -5,9 +5,7 @@ removes.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 from torch import Tensor
@@ -56,17 +54,12 @@ def best_turn(denoise: Denoiser, y: Tensor, fit: Fit) -> Fit:
     return min(fits, key=lambda pair: _at_half_size(denoise, y, pair[0]) + pair[1])[0]
 
 
-def best_of(denoise: Denoiser, y: Tensor, ways: Sequence[Fit], handicap: float) -> Fit:
-    """The best of a blur's orientations, in light or in pixel values.
+def with_tone_curve(denoise: Denoiser, y: Tensor, fit: Fit, handicap: float = 0) -> Fit:
+    """The same blur, in light or in pixel values.
 
-    Half size is enough for the tone curve, but an orientation needs the finest detail too.
     Light's log residual gets the `handicap`, unless a camera made the picture: most of those blur
     light, so then it is the other's.
     """
-
-    coarse = partial(_at_half_size, denoise, y)
-    best = ways[0]
-    if len(ways) > 1:
-        best = min(ways, key=lambda way: coarse(way) + denoising_residual(denoise, y, way))
-    rival, handicap = replace(best, gamma=LIGHT), -handicap if best.camera else handicap
-    return rival if coarse(rival) + handicap < coarse(best) else best
+    rival, handicap = replace(fit, gamma=LIGHT), -handicap if fit.camera else handicap
+    ours, theirs = (_at_half_size(denoise, y, one) for one in (fit, rival))
+    return rival if theirs + handicap < ours else fit

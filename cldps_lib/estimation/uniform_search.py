@@ -21,7 +21,7 @@ from cldps_lib.estimation.kernel_search import (
 )
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.ranking import rank_kernels
-from cldps_lib.estimation.selection import best_of, best_turn
+from cldps_lib.estimation.selection import best_turn, with_tone_curve
 from cldps_lib.nn import downscale
 from cldps_lib.operators import Convolution, pruned, resampled
 from cldps_lib.operators.resampling import reach
@@ -133,7 +133,7 @@ class UniformSearch:
         if found.family == "motion":
             fit = best_turn(self.denoise, patch, fit)
         else:
-            fit = best_of(self.denoise, patch, [fit], HANDICAP[found.family])
+            fit = with_tone_curve(self.denoise, patch, fit, HANDICAP[found.family])
         if found.family == "motion" and not finer:  # the prior does no better than polishing
             fit = refine_kernel(self.denoise, y, fit, self.rounds)
         return Found(found.family, fit, scale)
