@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.ndimage import label, sum_labels
 from torch import Tensor
 
 from cldps_lib.estimation.kernel_fit import KernelFit
@@ -71,14 +70,35 @@ def half_quadratic(
     return x
 
 
+def islands(mask: Tensor) -> Tensor:
+    """A label for each tap of masks (B, n, n): 0 if it is off, and shared by those that touch.
+
+    Shiloach and Vishkin's hooking and pointer jumping. The rounds are fixed, so no GPU waits.
+
+    >>> islands(torch.tensor([[[1, 0, 0, 1], [0, 1, 0, 1]]]) > 0)
+    tensor([[[6, 0, 0, 8],
+             [0, 6, 0, 8]]])
+    """
+    on, shape = mask.flatten(1), mask.shape
+    parent = F.pad(on * torch.arange(1, on.shape[1] + 1, device=on.device), (1, 0))
+    for _ in range(max(shape[1:]).bit_length() + 1):
+        own = parent[:, 1:]
+        near = F.pad(own.view(shape), [1] * 4)
+        near = near[:, :-2].maximum(near[:, 1:-1]).maximum(near[:, 2:])
+        near = near[..., :-2].maximum(near[..., 1:-1]).maximum(near[..., 2:])
+        parent = parent.scatter_reduce(1, own, near.flatten(1) * on, "amax")
+        for _ in range(3):
+            parent = parent.gather(1, parent)
+    return parent[:, 1:].view(shape)
+
+
 def _connected(kernel: Tensor) -> Tensor:
     """Drop faint taps, and islands that hold under a tenth of the weight."""
     kernel = pruned(kernel, 1 / 20)
-    for k in kernel:
-        islands, count = label((taps := k.cpu().numpy()) > 0, [[1] * 3] * 3)
-        weights = sum_labels(taps, islands, range(count + 1))
-        k *= torch.from_numpy(weights[islands] >= min(0.1, weights.max())).to(k)
-    return normalised(kernel)
+    labels, taps = islands(kernel > 0).flatten(1), kernel.flatten(1)
+    weights = F.pad(torch.zeros_like(taps), (1, 0)).scatter_add_(1, labels, taps)
+    heavy = weights >= weights.amax(1, keepdim=True).clamp(max=0.1)
+    return normalised(kernel * heavy.gather(1, labels).view_as(kernel))
 
 
 @dataclass(frozen=True)
