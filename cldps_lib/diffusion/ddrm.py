@@ -29,7 +29,10 @@ class Spectral(Protocol):
     def invert(self, coefficients: Tensor) -> Tensor: ...
 
     def measured(self, estimate: Tensor, sigma: float, noise: Noise) -> Tensor:
-        """Y. What was not observed is filled in from an estimate of x, made at noise level σ."""
+        """Y. What was not observed is filled in from an estimate of x, made at noise level σ.
+
+        A model that draws noise like the estimate here says so with `fills_with_noise = True`.
+        """
 
     def resample(self, estimate: Tensor, sigma: float, noise: Noise) -> None:
         """Draw a new OTF, given an estimate of x."""
@@ -50,6 +53,8 @@ def ddrm_step(
     """Draw the state at noise level `after`, given the denoiser's estimate and predicted noise."""
     if after == 0:
         return estimate
+    if getattr(model, "fills_with_noise", False):
+        noise.ahead(estimate, estimate)
     clean, fresh = model.transform(estimate), model.transform(noise.like(estimate))
     size = model.otf.abs()
     seen = size > 1e-7  # below that, a gain is the FFT's rounding error
@@ -62,8 +67,7 @@ def ddrm_step(
     scatter = torch.where(strong, rest, after * torch.where(seen, etas.weak, etas.null))
     residual = model.measured(estimate, after, noise) - model.otf * clean
     state = clean + pull / torch.where(seen, model.otf, 1) * residual + scatter * fresh
-    if not seen.all():
-        state += ~seen * (after * math.sqrt(1 - etas.null**2)) * model.transform(epsilon)
+    state += ~seen * (after * math.sqrt(1 - etas.null**2)) * model.transform(epsilon)
     return model.invert(state)
 
 

@@ -4,6 +4,7 @@ CL-DPS's Algorithms 1 and 2 fail as printed; `docs/paper.md` lists the correctio
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cldps_lib.diffusion.prior import Denoiser
+from cldps_lib.nn import uploaded_together
 
 
 class Noise:
@@ -18,10 +20,18 @@ class Noise:
 
     def __init__(self, seeds: Sequence[int]) -> None:
         self.generators = [torch.Generator().manual_seed(seed % 2**63) for seed in seeds]
+        self.drawn: deque[Tensor] = deque()
+
+    def _draw(self, x: Tensor) -> Tensor:
+        draws = [torch.randn(x.shape[1:], generator=g, dtype=x.dtype) for g in self.generators]
+        return torch.stack(draws)
+
+    def ahead(self, *xs: Tensor) -> None:
+        """Draw now for the next calls of `like`, on `xs` in turn, which then cost one upload."""
+        self.drawn.extend(uploaded_together([self._draw(x) for x in xs], xs[0].device))
 
     def like(self, x: Tensor) -> Tensor:
-        draws = [torch.randn(x.shape[1:], generator=g, dtype=x.dtype) for g in self.generators]
-        return torch.stack(draws).to(x.device)
+        return self.drawn.popleft() if self.drawn else self._draw(x).to(x.device)
 
 
 Sampler = Callable[[Denoiser, Tensor, Sequence[float], Noise], Tensor]
@@ -59,6 +69,7 @@ SAMPLERS: dict[str, Sampler] = {"ddpm": ddpm, "dpmpp": dpmpp}
 
 
 BLOCK = 50  # Langevin steps whose noise is drawn in one call
+AHEAD = 10  # such blocks to an upload
 
 
 def langevin(
@@ -73,8 +84,11 @@ def langevin(
 
     The walk is stable while `step` is below 4 / λ, where λ is U's largest curvature.
     """
-    for done in range(0, steps, BLOCK):
-        block = k[:, None].expand(-1, min(BLOCK, steps - done), *k.shape[1:])
+    lengths = [min(BLOCK, steps - done) for done in range(0, steps, BLOCK)]
+    blocks = [k[:, None].expand(-1, length, *k.shape[1:]) for length in lengths]
+    for i, block in enumerate(blocks):
+        if i % AHEAD == 0:
+            noise.ahead(*blocks[i : i + AHEAD])
         for kick in noise.like(block).transpose(0, 1) * step.sqrt():
             slope = gradient(k) + sparsity * k.sign()
             k = torch.addcmul(k + kick, slope, step, value=-0.5)

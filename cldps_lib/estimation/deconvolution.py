@@ -23,6 +23,7 @@ class Deconvolution:
     # The likelihood's weight at the lowest frequencies. Their curvature limits the step, so below
     # 1 the kernel's detail moves that much faster.
     shading: float
+    fills_with_noise = True
 
     def __post_init__(self) -> None:
         self.canvas = Canvas(self.y, self.kernel.shape[-1])

@@ -52,6 +52,7 @@ class BlindDPS(Sampling):
                     down_x, down_k = torch.autograd.grad(loss, (x, k))
                 picture = picture - self.strength * weight(sigma) * down_x
                 taps = taps - self.kernel_strength * weight(sigma) * down_k
+                noise.ahead(x, k)
                 x = ddpm_step(x, picture, sigma, after, noise)
                 k = ddpm_step(k, taps, ratio * sigma, ratio * after, noise)
         return Solution(x, [Convolution(one) for one in kernel.detach()])

@@ -14,7 +14,7 @@ from tqdm import trange
 
 from cldps_lib.estimation.l0_kernel import kernel_size
 from cldps_lib.methods.base import Problem, Solution
-from cldps_lib.nn import UNet, seeded
+from cldps_lib.nn import UNet, seeded, uploaded_together
 from cldps_lib.nn.filters import LUMA
 from cldps_lib.nn.settings import Count, Natural, Rate, Settings, Share, Steps, Unbounded
 from cldps_lib.operators import Convolution, centroid, gaussian_kernel
@@ -41,7 +41,10 @@ class SelfDeblur(Settings):
     def _fit(self, y: Tensor, progress: bool) -> tuple[Tensor, Tensor]:
         n, (height, width) = kernel_size(self.size, y) | 1, y.shape[-2:]
         brightness = torch.einsum("bchw,c->bhw", y, y.new_tensor(LUMA))[:, None]
-        picture_net = UNet(8, 16, (24, 32, 48, 64), (1, 1, 1, 1), context=1).to(y.device)
+        picture_net = UNet(8, 16, (24, 32, 48, 64), (1, 1, 1, 1), context=1)
+        first = picture_net.state_dict()
+        moved = uploaded_together(list(first.values()), y.device)
+        picture_net.load_state_dict(dict(zip(first, moved, strict=True)), assign=True)
         kernel_net = nn.Sequential(nn.Linear(200, 500), nn.ReLU6(), nn.Linear(500, n * n)).to(y)
         cells = [-(-(side + n - 1) // 32) * 8 for side in (height, width)]
         coarse = torch.randn(1, 8, *(c // 2 for c in cells)).to(y)

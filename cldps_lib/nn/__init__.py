@@ -11,6 +11,8 @@ from cldps_lib.nn.devices import (
     own_noise,
     pick_device,
     seeded,
+    uploaded_once,
+    uploaded_together,
 )
 from cldps_lib.nn.filters import (
     alike,

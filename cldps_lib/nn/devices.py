@@ -2,9 +2,10 @@
 
 import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -28,6 +29,27 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
         return torch.empty(0, device=name).device
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"The device {name!r} cannot be used: {error}") from error
+
+
+@lru_cache(maxsize=16)
+def _uploaded(fixed: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):  # a later caller may need gradients
+        return fixed.to(device, dtype)
+
+
+def uploaded_once(fixed: Tensor, x: Tensor) -> Tensor:
+    """`fixed.to(x)` for a tensor that never changes, whose copy on another device is kept."""
+    if fixed.device == x.device or fixed.requires_grad:
+        return fixed.to(x)
+    return _uploaded(fixed, x.device, x.dtype)
+
+
+def uploaded_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Tensors of one type, moved to a device in one transfer."""
+    if tensors[0].device == device:
+        return list(tensors)
+    parts = torch.cat([t.flatten() for t in tensors]).to(device).split([t.numel() for t in tensors])
+    return [part.view(t.shape) for part, t in zip(parts, tensors, strict=True)]
 
 
 def spare_cores(device: torch.device) -> int:

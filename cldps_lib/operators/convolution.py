@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.nn import pad_reflect
+from cldps_lib.nn import pad_reflect, uploaded_once
 from cldps_lib.operators.base import Operator
 from cldps_lib.operators.fourier import convolve_valid
 
@@ -47,4 +47,4 @@ class Convolution(Operator):
     def __call__(self, x: Tensor) -> Tensor:
         h, w = self.kernel.shape[-2:]
         padded = pad_reflect(x, ((h - 1) // 2, h // 2), ((w - 1) // 2, w // 2))
-        return convolve_valid(padded, self.kernel.to(x))
+        return convolve_valid(padded, uploaded_once(self.kernel, x))

@@ -14,13 +14,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.nn import alike, reflect
+from cldps_lib.nn import alike, reflect, uploaded_once
 from cldps_lib.operators.base import Operator
 
 
 def bell(start: float, views: int = 21) -> Tensor:
     """Gaussian weights from `start` to 3 standard deviations: −3 for rotation and 0 for zoom."""
     return torch.softmax(-(torch.linspace(start, 3, views, dtype=torch.float64) ** 2) / 2, 0)
+
+
+def _pair(values: tuple[float, float] | Tensor, x: Tensor) -> Tensor:
+    """Two numbers as a tensor like x, which is made on its device."""
+    if isinstance(values, Tensor):
+        return uploaded_once(values, x)
+    return torch.stack([x.new_full((), float(value)) for value in values])
 
 
 class PolarBlur(Operator):
@@ -62,19 +69,18 @@ class Rotation(PolarBlur):
 
     def __call__(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        like = {"dtype": x.dtype, "device": x.device}
         # Points are (column, row), as grid_sample wants them, which maps each axis to [−1, 1].
-        half = torch.tensor([width - 1, height - 1], **like).clamp(min=1) / 2  # type: ignore[arg-type]
-        centre = 2 * torch.as_tensor(self.centre, **like).flip(0) - 1  # type: ignore[arg-type]
+        half = _pair((width - 1, height - 1), x).clamp(min=1) / 2
+        centre = 2 * _pair(self.centre, x).flip(0) - 1
         columns, rows = (torch.arange(side, **alike(x)) for side in (width, height))
         pixels = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
         outward = pixels / half - 1 - centre
-        sideways = (outward * half).flip(-1) * half.new_tensor([-1, 1]) / half
+        sideways = (outward * half).flip(-1) * _pair((-1, 1), x) / half
 
         angles = torch.linspace(-1, 1, len(self.weights), **alike(x)) * self.angle * math.pi / 180
         stack = x.reshape(1, batch * channels, height, width)
         total = torch.zeros_like(stack)
-        for weight, angle in zip(self.weights.to(x), angles, strict=True):
+        for weight, angle in zip(uploaded_once(self.weights, x), angles, strict=True):
             grid = (centre + outward * angle.cos()).addcmul(sideways, angle.sin())
             view = F.grid_sample(stack, grid[None], padding_mode="reflection", align_corners=True)
             total = total.addcmul(view, weight)
@@ -91,7 +97,7 @@ def _rescale_rows(rows: Tensor, scale: Tensor, centre: float | Tensor) -> Tensor
     width = scale.clamp(min=1)
     middle = centre + scale * (torch.arange(size, **alike(rows)) - centre)
     start = middle[:, None] + (1 - width) / 2
-    taps = start.detach().floor() + torch.arange(math.ceil(width.item()) + 1).to(rows)
+    taps = start.detach().floor() + torch.arange(math.ceil(width.item()) + 1, **alike(rows))
     overlap = (torch.minimum(taps + 1, start + width) - torch.maximum(taps, start)).clamp(min=0)
     index = reflect(taps.long(), size)
     return F.embedding_bag(index, rows, per_sample_weights=overlap / width, mode="sum")
@@ -126,7 +132,8 @@ class Zoom(PolarBlur):
         batch, channels, height, width = x.shape
         rows = x.permute(2, 0, 1, 3).reshape(height, -1).contiguous()
         total = x.new_zeros(width, height * batch * channels)
-        for weight, step in zip(self.weights.to(x), self._scales().to(x), strict=True):
+        scales = self._scales().to(x.dtype)  # on the host, which needs them to count the taps
+        for weight, step in zip(uploaded_once(self.weights, x), scales, strict=True):
             columns = _rescale_rows(rows, step, self.centre[0]).view(-1, width).T.contiguous()
             total = total.addcmul(_rescale_rows(columns, step, self.centre[1]), weight)
         return total.view(width, height, batch, channels).permute(2, 3, 1, 0).contiguous()

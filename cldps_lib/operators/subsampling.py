@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cldps_lib.errors import InputError
-from cldps_lib.nn import resize
+from cldps_lib.nn import resize, uploaded_once
 from cldps_lib.operators.base import Operator
 
 
@@ -44,7 +44,7 @@ class Inpainting(Operator):
             raise InputError(f"A mask is (height, width), not {tuple(self.mask.shape)}.")
 
     def __call__(self, x: Tensor) -> Tensor:
-        return x * self.mask[: x.shape[2], : x.shape[3]].to(x)
+        return x * uploaded_once(self.mask, x)[: x.shape[2], : x.shape[3]]
 
     def draw(self, shape: tuple[int, int] = (256, 256)) -> Tensor:
         return self.mask.float()
