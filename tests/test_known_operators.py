@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from cldps_lib import InputError, checkpoints, restore
+from cldps_lib.contrastive import DenseEncoder
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import Informed, psnr, registered_psnr, simulate, sweep
 from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels, to_tensor
@@ -239,3 +240,10 @@ def test_naming_the_family_of_a_thumbnail_loses_nothing(family):
         psnr(to_tensor(restore(to_pixels(case.y), blur=b).image), case.x) for b in ("auto", family)
     )
     assert named > auto - 0.1
+
+
+def test_a_picture_is_encoded_once_for_all_its_samples(monkeypatch):
+    read = []
+    monkeypatch.setattr(DenseEncoder, "read", lambda self, y: read.append(len(y)) or y)
+    assert len(restore(to_pixels(X), "cldps", steps=2, samples=3).samples) == 3
+    assert read == [1]

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from cldps_lib.checkpoints import SHIPPED, cached
 from cldps_lib.diffusion import KernelPrior, Noise, ddpm_step, karras_levels, step_weight
@@ -31,7 +32,10 @@ class BlindDPS(Sampling):
     size: Count = 61
     start: Literal["l0", "wide"] = "l0"
 
-    def draw(self, problem: Problem) -> Solution:
+    def prepare(self, problem: Problem) -> Tensor:
+        return first_kernel(problem.y, problem.prior, self.start, self.size)
+
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
         y, noise = problem.y, Noise(problem.seeds)
         levels, ratio = karras_levels(self.steps, *self.noise_range), self.kernel_noise
         kernel_prior, weight = (
@@ -39,7 +43,7 @@ class BlindDPS(Sampling):
             step_weight(1, levels),
         )
         x = y + levels[0] * noise.like(y)
-        k = first_kernel(problem.y, problem.prior, self.start, self.size)[:, None]
+        k = prepared[:, None]
         k = k / k.amax((2, 3), keepdim=True) + ratio * levels[0] * noise.like(k)
         with problem.watching(problem.prior, self.steps) as denoise:
             for sigma, after in pairwise(levels):

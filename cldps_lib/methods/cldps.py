@@ -66,10 +66,10 @@ class CLDPS(Sampling):
         high, low = usual if self.noise_range == "auto" else self.noise_range
         return [max(PURE_NOISE, 2 * high), *np.geomspace(high, low, self.steps - 1).tolist(), 0.0]
 
-    def _by_critic(self, encoder: DenseEncoder, problem: Problem) -> Denoiser:
+    def _by_critic(self, encoder: DenseEncoder, problem: Problem, reading: Tensor) -> Denoiser:
         if self.dictionary or self.point not in (None, "estimate"):
             raise InputError('`dictionary` and `point` are for a patch encoder: preset="paper".')
-        shift = encoder.critic.guidance(encoder.read(problem.y), problem.y, self.strength or 1)
+        shift = encoder.critic.guidance(reading, problem.y, self.strength or 1)
 
         def denoise(x: Tensor, sigma: float) -> Tensor:
             estimate = problem.prior(x, sigma)
@@ -78,11 +78,11 @@ class CLDPS(Sampling):
         return denoise
 
     def _by_similarity(
-        self, encoder: PatchEncoder, problem: Problem, levels: list[float]
+        self, encoder: PatchEncoder, problem: Problem, keys: Tensor, levels: list[float]
     ) -> Denoiser:
         if self.noise_range == "auto":
             raise InputError('The default settings suit a dense encoder. Use preset="paper".')
-        point, keys = self.point or "state", encoder.keys(problem.y)  # y is encoded once
+        point = self.point or "state"
         negatives, tau = encoder.dictionary[: self.dictionary], encoder.temperature
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:
@@ -110,7 +110,12 @@ class CLDPS(Sampling):
         source = shipped_encoder(problem.blur, problem.prior) if own == "shipped" else own
         return load_encoder(source, problem.y.device)
 
-    def draw(self, problem: Problem) -> Solution:
+    def prepare(self, problem: Problem) -> Tensor:
+        encoder = self._load(problem)
+        y = at_its_size(encoder, problem.y)
+        return encoder.read(y) if isinstance(encoder, DenseEncoder) else encoder.keys(y)
+
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
         encoder, levels, noise = (
             self._load(problem),
             self.levels(problem.prior),
@@ -118,9 +123,9 @@ class CLDPS(Sampling):
         )
         problem = replace(problem, y=at_its_size(encoder, problem.y))
         if isinstance(encoder, DenseEncoder):
-            guided_prior = self._by_critic(encoder, problem)
+            guided_prior = self._by_critic(encoder, problem, prepared)
         else:
-            guided_prior = self._by_similarity(encoder, problem, levels)
+            guided_prior = self._by_similarity(encoder, problem, prepared, levels)
         start = 0.5 + math.hypot(levels[0], 0.5) * noise.like(problem.y)  # pure noise
         with problem.watching(guided_prior, self.steps) as denoise:
             return Solution(SAMPLERS[self.sampler](denoise, start, levels, noise))

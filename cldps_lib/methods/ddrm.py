@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
+from torch import Tensor
 
 from cldps_lib.errors import InputError
 from cldps_lib.estimation.fit import unwrapped
@@ -27,7 +28,7 @@ class DDRM(Sampling):
     etas: tuple[Share, Share, Share] = GibbsDDRM.etas
     informed = True
 
-    def draw(self, problem: Problem) -> Solution:
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
         operator = problem.known("ddrm")
         blur = unwrapped(operator)[0]
         if not isinstance(blur, Convolution):

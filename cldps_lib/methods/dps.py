@@ -28,7 +28,7 @@ class DPS(Sampling):
     strength: Weight = 28.0  # ζ
     informed = True
 
-    def draw(self, problem: Problem) -> Solution:
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
         y, operator, noise = problem.y, problem.known("dps"), Noise(problem.seeds)
         levels = karras_levels(self.steps, *self.noise_range)
         weight = step_weight(self.strength, levels)

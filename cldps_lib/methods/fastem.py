@@ -59,9 +59,11 @@ class FastEM(Sampling):
             )
         return centred(kernel)
 
-    def draw(self, problem: Problem) -> Solution:
-        y, noise = problem.y, Noise(problem.seeds)
-        kernel = first_kernel(problem.y, problem.prior, self.start, self.size)
+    def prepare(self, problem: Problem) -> Tensor:
+        return first_kernel(problem.y, problem.prior, self.start, self.size)
+
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
+        y, kernel, noise = problem.y, prepared, Noise(problem.seeds)
         canvas, variance = Canvas(y, kernel.shape[-1]), (1.4 * residual_std(y)) ** 2
 
         def log_likelihood(x: Tensor, sigma: float) -> Tensor:

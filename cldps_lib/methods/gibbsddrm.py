@@ -61,10 +61,11 @@ class GibbsDDRM(Sampling):
             x = gibbs(denoise, model, start, levels, noise, Etas(*self.etas), rounds, self.cycles)
         return x[model.canvas.frame], model.kernels
 
-    def draw(self, problem: Problem) -> Solution:
-        x, kernels = self.sample(
-            problem, first_kernel(problem.y, problem.prior, self.start, self.size)
-        )
+    def prepare(self, problem: Problem) -> Tensor:
+        return first_kernel(problem.y, problem.prior, self.start, self.size)
+
+    def draw(self, problem: Problem, prepared: Tensor) -> Solution:
+        x, kernels = self.sample(problem, prepared)
         return Solution(x, [Convolution(k) for k in kernels[-1]])
 
 
