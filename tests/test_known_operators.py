@@ -11,7 +11,7 @@ from cldps_lib.contrastive import DenseEncoder
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import Informed, psnr, registered_psnr, simulate, sweep
 from cldps_lib.images.pictures import Picture, open_picture, save_picture, to_pixels, to_tensor
-from cldps_lib.methods import configure
+from cldps_lib.methods import Problem, configure
 from cldps_lib.nn import resize
 from cldps_lib.operators import (
     Capture,
@@ -247,3 +247,10 @@ def test_a_picture_is_encoded_once_for_all_its_samples(monkeypatch):
     monkeypatch.setattr(DenseEncoder, "read", lambda self, y: read.append(len(y)) or y)
     assert len(restore(to_pixels(X), "cldps", steps=2, samples=3).samples) == 3
     assert read == [1]
+
+
+def test_holes_do_not_pass_for_noise():
+    holes = Inpainting(torch.rand(96, 96) < 0.3)
+    y = holes(X + 0.01 * torch.randn_like(X))
+    assert Problem(y, None, [0], operator=holes).noise_of(y) < 0.02
+    assert Problem(y, None, [0]).noise_of(y) > 0.1

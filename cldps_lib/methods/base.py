@@ -37,7 +37,8 @@ class Problem:
         """That of one picture y (1, 3, H, W): as given, or else estimated."""
         if self.noise is not None:
             return self.noise
-        return estimate_noise(y[0])
+        filled = self.operator.first_guess(y) if self.operator else y  # holes would pass for noise
+        return estimate_noise((filled if filled.shape == y.shape else y)[0])
 
     @contextmanager
     def watching(self, denoise: Denoiser, calls: int, frame: Any = ...) -> Iterator[Denoiser]:

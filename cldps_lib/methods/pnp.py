@@ -44,8 +44,7 @@ class PlugAndPlay(Settings):
         self, problem: Problem, prior: Denoiser, y: Tensor, seed: int
     ) -> tuple[Tensor, Finding]:
         operator = problem.known("pnp")
-        x = operator.first_guess(y)
-        noise = problem.noise_of(x if x.shape == y.shape else y)  # holes would pass for noise
+        x, noise = operator.first_guess(y), problem.noise_of(y)
         (blur, gamma), std = unwrapped(operator), max(noise, LEAST_NOISE)
         model = Likelihood(y, plan(blur, y), gamma)
         data = DataStep(model, std)
