@@ -12,6 +12,7 @@ from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import (
     aligned_psnr,
     load_pairs,
+    metrics,
     paired,
     psnr,
     read_table,
@@ -175,6 +176,15 @@ def test_registered_psnr_forgives_a_shift_and_a_gain_but_not_a_blur():
     moved = torch.from_numpy(ndimage.shift(0.8 * x, (0, 0, 13.4, -20.7), mode="nearest"))
     assert registered_psnr(moved, x) > 35
     assert registered_psnr(Convolution(gaussian_kernel(2))(moved), x) < 26
+
+
+def test_a_real_pair_is_registered_once(monkeypatch):
+    x, calls, register = sample_pictures(1, 64)["astronaut"], [], metrics._register
+    y = 0.8 * Convolution(gaussian_kernel(1))(x).roll(3, -1)
+    alone = registered_psnr(y, x)
+    monkeypatch.setattr(metrics, "_register", lambda *pair: calls.append(1) or register(*pair))
+    found = metrics.scores(y, x, metrics.named(metrics.OFFLINE), register=True)
+    assert len(calls) == 1 and found["registered_psnr"] == pytest.approx(alone, abs=1e-4)
 
 
 def test_a_gain_is_over_the_input_and_an_error_is_the_means(small_cases, tmp_path):

@@ -75,8 +75,11 @@ def registered(x: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 
 def registered_psnr(x: Tensor, truth: Tensor) -> float:
     """The PSNR of the brightness, once `registered`."""
-    ours, theirs = _register(*(_brightness(_array(z))[None] for z in (x, truth)))
-    return float(peak_signal_noise_ratio(theirs, ours, data_range=1))
+    return _unclamped_psnr(*_register(*(_brightness(_array(z))[None] for z in (x, truth))))
+
+
+def _unclamped_psnr(x: np.ndarray, truth: np.ndarray) -> float:
+    return float(peak_signal_noise_ratio(truth, x, data_range=1))
 
 
 def ssim(x: Tensor, truth: Tensor) -> float:
@@ -150,12 +153,15 @@ def scores(
     x: Tensor, truth: Tensor, metrics: Mapping[str, Metric], register: bool
 ) -> dict[str, float]:
     """Each metric's value. With `register`, all see the pair after one registration."""
-    plain = any(metric not in ALIGNING for metric in metrics.values())
-    pair = registered(x, truth) if register and plain else (x, truth)
-    return {
-        name: float(metric(x, truth) if metric in ALIGNING else metric(*pair))
-        for name, metric in metrics.items()
-    }
+    shared = register and any(metric not in ALIGNING for metric in metrics.values())
+    pair = registered(x, truth) if shared else (x, truth)
+
+    def score(metric: Metric) -> float:
+        if shared and metric is registered_psnr:
+            return _unclamped_psnr(*(_brightness(z[0].cpu().numpy()) for z in pair))
+        return float(metric(x, truth) if metric in ALIGNING else metric(*pair))
+
+    return {name: score(metric) for name, metric in metrics.items()}
 
 
 class _Given(nn.Identity):
