@@ -2,10 +2,8 @@
 
 import json
 import os
-import runpy
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +12,7 @@ from typer import Argument, Option
 
 import cldps_lib
 from cldps_lib.errors import DivergenceError, InputError, missing_extra
+from cldps_lib.plugins import REGISTRIES, load_plugins
 
 app = typer.Typer(
     help="Blind restoration with diffusion priors.",
@@ -32,32 +31,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.
 PriorName = Annotated[str | None, Option(help="A checkpoint, or a diffusers name or folder.")]
 Lpips = Annotated[bool, Option(help="LPIPS downloads VGG-16 on first use.")]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if present.")]
-
-
-def _load_plugins(paths: list[Path] | None) -> list[Path] | None:
-    """Run a user's files, and add the entries of their dictionaries to the library's."""
-    for path in paths or []:
-        if not path.is_file():
-            raise InputError(f"There is no file at {path}. Check the path.")
-        own = runpy.run_path(str(path), run_name="cldps_plugin")
-        if not (tables := own.keys() & REGISTRIES):
-            raise InputError(f"{path} defines none of {', '.join(REGISTRIES)}.")
-        for table in tables:
-            getattr(import_module(f"cldps_lib.{REGISTRIES[table]}"), table).update(own[table])
-    return paths
-
-
-REGISTRIES = {
-    "OPERATORS": "operators.known",
-    "FAMILIES": "operators",
-    "METHODS": "methods",
-    "METRICS": "evaluation.metrics",
-}
 Plugins = Annotated[
     list[Path] | None,
-    Option(
-        callback=_load_plugins, help=f"A Python file to run, with your {', '.join(REGISTRIES)}."
-    ),
+    Option(callback=load_plugins, help=f"A Python file to run, with your {', '.join(REGISTRIES)}."),
 ]
 
 
