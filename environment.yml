@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.13
   - make
   - filelock>=3.16
   - imagecodecs>=2024.9

@@ -28,7 +28,7 @@ def test_the_conda_environment_lists_what_pyproject_does():
         wanted |= {name for name in extras[extra] if not name.startswith("cldps")}
     *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     listed = {re.sub("^pytorch", "torch", name) for name in conda + pip["pip"]}
-    assert listed - {"python=3.12", "make", "pip", "--editable ."} == wanted
+    assert listed - {"python=3.13", "make", "pip", "--editable ."} == wanted
 
 
 def test_the_weights_fit_their_budget():
