@@ -19,7 +19,6 @@ from cldps_lib.operators import (
     Canvas,
     centred,
     gaussian_kernel,
-    gradient_power,
     normalised,
     pruned,
     to_otf,
@@ -55,7 +54,7 @@ def half_quadratic(
 
     `dark` is the weight of the ℓ0 prior on intensities, which suits text.
     """
-    otf, penalty = to_otf(kernel, canvas.size), gradient_power(canvas.size, x)
+    otf, penalty = to_otf(kernel, canvas.size), canvas.gradient_power
     otf_power, spectrum = power(otf), canvas.transform(x)
     for i, coupling in enumerate(couplings):
         if i < 4:  # by then the margin has settled

@@ -5,6 +5,7 @@ with a margin all round, where convolution can be circular, and y is the part of
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -52,6 +53,10 @@ class Canvas:
         )
         (top, left), (height, width) = self.corner, y.shape[-2:]
         self.frame = (..., slice(top, top + height), slice(left, left + width))
+
+    @cached_property
+    def gradient_power(self) -> Tensor:
+        return gradient_power(self.size, self.y)
 
     def extended(self) -> Tensor:
         """y mirrored into the margin, and cross-faded where the canvas wraps round."""
