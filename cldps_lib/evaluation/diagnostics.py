@@ -113,8 +113,8 @@ def guidance_spread(encoder: PatchEncoder, case: Case, sigma: float) -> float:
     noise = Noise([case.seed]).like(case.x.expand(1, 8, -1, -1, -1))[0]
     device = encoder.dictionary.device
     score = partial(similarity, keys=encoder.keys(case.y.to(device)))
-    states = (case.x + sigma * noise).to(device)
-    uphill = gradient(lambda x: score(encoder.queries(x, sigma)), states)
+    states = (case.x + sigma * noise).to(device).split(1)  # each may have hundreds of patches
+    uphill = torch.cat([gradient(lambda x: score(encoder.queries(x, sigma)), z) for z in states])
     return (uphill.var(0).sum() / uphill.mean(0).square().sum()).item()
 
 
