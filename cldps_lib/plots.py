@@ -181,6 +181,8 @@ def lines(
         if table[x].nunique() <= 8:
             ax.set_xticks(ticks := sorted(table[x].unique()), [f"{tick:g}" for tick in ticks])
         ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        if ax.get_legend():
+            sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1))  # clear of the curves
     return _literal(figure)
 
 
