@@ -9,7 +9,7 @@ BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
 export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 
-.PHONY: demo lab test test-fast test-hub test-install test-browser notebooks weights gpu-check
+.PHONY: demo lab test test-fast test-hub test-install test-browser test-paper notebooks weights gpu-check
 
 # make demo IMAGE=photo.jpg restores your own picture. The name travels in the environment, and
 # neither make nor the shell expands it. The notebook that shows the picture is private.
@@ -36,7 +36,7 @@ test: $(DEV)
 		$(PYTEST) --dist loadscope --nbval-lax notebooks
 
 test-fast: $(DEV)
-	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not slow and not hub and not browser and not install'
+	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not slow and not hub and not browser and not install and not paper'
 
 test-hub: $(DEV)
 	$(PYTEST) -m hub
@@ -46,6 +46,9 @@ test-install: $(DEV)
 
 test-browser: $(DEV) $(BROWSER_TOOLS)
 	$(BIN)pytest -m browser
+
+test-paper: $(DEV)
+	$(BIN)pytest -m paper
 
 notebooks: $(DEV)
 	$(BIN)python scripts/store_notebooks.py $(or $(ONLY),notebooks/*.ipynb)

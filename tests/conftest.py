@@ -4,7 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from cldps_lib import cli
+from cldps_lib import checkpoints, cli
+from cldps_lib.contrastive import PatchEncoder
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.evaluation import simulate
 from cldps_lib.images.pictures import Picture, save_picture, to_pixels
@@ -30,6 +31,20 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_cases():
     return simulate(sample_pictures(2, 48), ["gaussian", "rotation"])
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """A tiny DDPM for 256 px, and an encoder of the paper's size. Neither has learnt anything."""
+    from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+
+    folder = tmp_path_factory.mktemp("stand-ins")
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+    sizes = {"block_out_channels": [8], "layers_per_block": 1, "norm_num_groups": 2}
+    unet = UNet2DModel(256, add_attention=False, **blocks, **sizes)
+    DDPMPipeline(unet, DDPMScheduler()).save_pretrained(folder / "prior")
+    checkpoints.save(PatchEncoder(), folder / "encoder.safetensors")
+    return {"prior": str(folder / "prior"), "encoder": str(folder / "encoder.safetensors")}
 
 
 @pytest.fixture

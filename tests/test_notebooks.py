@@ -18,7 +18,7 @@ each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
 def run(path, folder, **parameters):
-    parameters |= {"scale": "smoke"}
+    parameters = {"scale": "smoke"} | parameters
     papermill.execute_notebook(path, folder / path.name, parameters, progress_bar=False, cwd=folder)
 
 
@@ -26,6 +26,16 @@ def run(path, folder, **parameters):
 def test_it_runs_alone_under_papermill(path, tmp_path):
     run(path, tmp_path)
     assert list((tmp_path / "figures/smoke-run").iterdir())
+
+
+@each
+@pytest.mark.paper
+def test_its_paper_scale_runs_for_a_few_steps(path, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLDPS_REHEARSE", "1")
+    declared = papermill.inspect_notebook(path)
+    given = {name: value for name, value in (stand_ins | {"steps": 2}).items() if name in declared}
+    run(path, tmp_path, scale="paper", **given)
+    assert list((tmp_path / "figures/rehearsal-run").iterdir())
 
 
 @each
@@ -60,6 +70,13 @@ def test_only_make_notebooks_writes_the_tracked_figures(tmp_path, monkeypatch):
     assert Workbook("00_restore", "cpu").figures.name == "cpu-run"
     monkeypatch.setenv("CLDPS_STORE", "1")
     assert Workbook("00_restore", "cpu").figures.name == "figures"
+
+
+def test_a_rehearsal_keeps_the_sizes_and_cuts_the_budgets(monkeypatch):
+    assert Workbook("02_train_encoder", "paper").budget(1, 200, 100_000) == 100_000
+    monkeypatch.setenv("CLDPS_REHEARSE", "1")
+    book = Workbook("02_train_encoder", "paper")
+    assert (book.pick(32, 32, 256), book.budget(1, 200, 100_000)) == (256, 1)
 
 
 def test_make_demo_takes_a_name_as_it_is(photos, tmp_path):

@@ -53,6 +53,8 @@ class Workbook:
     Only `make notebooks` rewrites the committed figures. Any other run writes to an ignored
     subfolder of `figures`, and privately if it shows the user's `own` inputs. `changed` says that
     a parameter is not the stored one. A `run` with a name keeps its figures in a folder of its own.
+
+    $CLDPS_REHEARSE=1 keeps a scale's sizes, networks and methods, but on `smoke`'s budgets.
     """
 
     def __init__(
@@ -67,8 +69,11 @@ class Workbook:
         checkout = here.parent if here.name == "notebooks" else here
         self.root = Path(os.path.relpath(os.environ.get("CLDPS_OUTPUT", checkout)))
         self.name, self.scale = name, scale
+        if rehearsal := os.environ.get("CLDPS_REHEARSE") == "1":
+            run = "rehearsal"
         self.stored = scale == "cpu" and not (own or changed or run)
-        if scale == "smoke":
+        self.brief = scale == "smoke" or rehearsal
+        if self.brief:
             display(Markdown(SMOKE))
         storing = self.stored and os.environ.get("CLDPS_STORE") == "1"
         self.runs = self.root / "runs" / name
@@ -81,11 +86,15 @@ class Workbook:
         """The value for this run's scale."""
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.scale]
 
+    def budget(self, smoke: T, cpu: T, paper: T) -> T:
+        """The same for how long or how many, which a rehearsal cuts short."""
+        return smoke if self.brief else self.pick(smoke, cpu, paper)
+
     def check(self, held: object, claim: str) -> None:
         """Assert a conclusion at the stored settings. At any others, say what was found."""
         if self.stored:
             assert held, f"It is no longer true that {claim}."
-        elif self.scale != "smoke":
+        elif not self.brief:
             print(f"At these settings it is {'still' if held else 'not'} true that {claim}.")
 
     def checkpoint(self, label: str, *settings: object) -> Path:

@@ -42,15 +42,15 @@ class Trials:
         self.book.runs = self.runs = book.runs.with_name("trials")  # all notebooks share these
         self.prior = prior or book.pick(None, CIFAR, None)
         self.size, self.protocol = book.pick((32, "small"), (32, "small"), (256, "benchmark"))
-        self.seeds, self.count = range(book.pick(1, 3, 3)), book.pick(2, 16, 100)
-        self.steps, self.sampling_steps = book.pick(1, 800, 78_000), book.pick(2, 25, 1000)
-        self.strengths: list[float] = book.pick([9], [200, 400, 800], [0.1, 1, 10, 100, 1000])
+        self.seeds, self.count = range(book.budget(1, 3, 3)), book.budget(2, 16, 100)
+        self.steps, self.sampling_steps = book.budget(1, 800, 78_000), book.budget(2, 25, 1000)
+        self.strengths: list[float] = book.budget([9], [200, 400, 800], [0.1, 1, 10, 100, 1000])
         self.backbones = ("resnet18", "resnet50") if book.scale == "paper" else ("mlp", "deep mlp")
         self.data = {"size": self.size, "protocol": book.pick("small wide", "small wide", "wide")}
         self.settings: dict[str, Any] = self.data | {
             "patch": self.size // 4,
             "backbone": self.backbones[0],
-            "batch": book.pick(4, 256, 256),
+            "batch": book.budget(4, 256, 256),
             "queue": book.pick(64, 4096, 65536),
         }
 
@@ -93,7 +93,7 @@ class Trials:
         """The method with whichever step size has the best PSNR, on pictures that no test uses."""
         source = self._pictures or self._drawn[FOR_TRAINING:][:FOR_TUNING] or training_pictures()
         photos, rng, whole = Photos(source), np.random.default_rng(0), (self.size, self.size)
-        count = self.book.pick(1, 8, 8)
+        count = self.book.budget(1, 8, 8)
         crops = {str(i): photos.crop(self.size, rng, whole)[None] for i in range(count)}
         variants = {str(eta): configure(method, strength=eta) for eta in values or self.strengths}
         table = self.sweep(variants, simulate(crops, [family], self.protocol, dataset="tuning"))
