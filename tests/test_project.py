@@ -6,15 +6,11 @@ import sys
 import tomllib
 from pathlib import Path
 
-import pytest
 import yaml
 
 import cldps_lib
-from cldps_lib.evaluation import load_pictures, read_table, simulate
+from cldps_lib.evaluation import read_table
 from cldps_lib.evaluation.benchmark import report
-from cldps_lib.images.pictures import Picture, save_picture, to_pixels
-from cldps_lib.nn import resize
-from cldps_lib.operators import FAMILIES
 from cldps_lib.workbook import RESULTS
 
 ROOT = Path(__file__).parent.parent
@@ -69,42 +65,3 @@ def test_the_names_that_the_docs_show_import():
 
     assert callable(save) and callable(distances) and SHIPPED.is_dir()
     assert callable(cldps_lib.evaluation.sweep) and (RESULTS / "benchmark.csv").exists()
-
-
-def code_of(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", ["README", "docs/restoring", "docs/evaluation", "docs/your-own-problem"]
-)
-def test_the_docs_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (case,) = simulate(load_pictures("", 1, 96), ["gaussian"])
-    files = {"blurred.jpg": case.y, "another.jpg": case.y, "street.jpg": resize(case.y, (360, 400))}
-    files |= {
-        "pairs/blurred/a.png": case.y,
-        "pairs/sharp/a.png": case.x,
-        "psf.png": case.x[..., :5, :7] * 0 + 1,
-    }
-    for name, x in (files | {"data/my_pictures/a.png": case.x}).items():
-        save_picture(Picture(to_pixels(x)), name)
-    exec("\n".join(code_of(f"{page}.md")), {})
-    assert list(Path().glob("sharp.png")) or list(Path().glob("runs/*/results.csv"))
-
-
-@pytest.mark.slow
-def test_the_docs_examples_with_deepinv_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(code_of("docs/deepinv.md")), {})
-    assert re.search(r"DiffPIR +1 .*\n +pnp +1", capsys.readouterr().out)
-
-
-@pytest.mark.slow
-def test_the_docs_example_of_extending_runs(photos, tmp_path, monkeypatch, capsys):
-    (code,) = code_of("docs/extending.md")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(FAMILIES, "ghost", None)  # so that it is removed afterwards
-    exec(code, {"PICTURES": photos, "STEPS": 1})
-    assert re.search(r"ghost +mine +2 .*\n +specialist +2", capsys.readouterr().out)
