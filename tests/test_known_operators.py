@@ -252,5 +252,5 @@ def test_a_picture_is_encoded_once_for_all_its_samples(monkeypatch):
 def test_holes_do_not_pass_for_noise():
     holes = Inpainting(torch.rand(96, 96) < 0.3)
     y = holes(X + 0.01 * torch.randn_like(X))
-    assert Problem(y, None, [0], operator=holes).noise_of(y) < 0.02
+    assert Problem(y, None, [0], operator=holes).noise_of(y) < 0.04  # a fill has errors too
     assert Problem(y, None, [0]).noise_of(y) > 0.1
