@@ -117,6 +117,7 @@ def test_a_shell_block_runs(block, names, command, monkeypatch):
 def test_a_papermill_command_runs(words, names, stand_ins, monkeypatch):
     monkeypatch.setenv("CLDPS_SCALE", "smoke")
     monkeypatch.setenv("CLDPS_REHEARSE", "1")
+    Path("runs").mkdir()  # as in a clone
     given = {"data/ffhq_10m.pt": stand_ins["prior"], "FILE": stand_ins["encoder"], "ETA": "9"}
     few = ["-p", "steps", "2"] * ("steps" in papermill.inspect_notebook(words[1]))
     subprocess.run([sys.executable, "-m", *(given.get(w, w) for w in words), *few], check=True)
