@@ -190,6 +190,8 @@ def distribution_distances(features: Tensor, truths: Tensor) -> dict[str, float]
     from torchmetrics.image.fid import FrechetInceptionDistance
     from torchmetrics.image.kid import KernelInceptionDistance
 
+    if min(len(features), len(truths)) < 2:  # one picture has no covariance
+        return {"fid": np.nan, "kid": np.nan}
     # Both sets lie in the span of their N rows. Rotating into it changes no distance, and turns
     # FID's 2048×2048 eigenproblem into a small one.
     both = torch.cat([features, truths]).double()
