@@ -23,6 +23,7 @@ MIDDLE = 144  # px: so small a patch has nearly one kernel, even if the camera r
 NARROWEST = 200  # px: a smaller picture has too few tiles to show a roll
 LEAST_SWAY = 0.33  # px: a roll that moves the picture less than this is lost in the fit's errors
 HOPELESS = 0.1  # a first fit that scores this far below the single kernel is dropped
+EARNED = 0.03  # what the roll itself must add to the score: refitting improves the kernel too
 
 
 def _sway(rolling: RollingKernel, y: Tensor) -> float:
@@ -57,7 +58,8 @@ def find_roll(estimator: KernelEstimator, y: Tensor, kernel: Tensor) -> RollingK
     if first < level - HOPELESS:
         return None
     best = best.refitted(y, [2e-3] * 2, reweigh=False).refitted(y, [2e-3] * 3)
-    return best if _sway(best, y) > LEAST_SWAY and score(best) > level else None
+    needed = max(level, score(RollingKernel.level(best.kernel)) + EARNED)
+    return best if _sway(best, y) > LEAST_SWAY and score(best) > needed else None
 
 
 def refined_path(denoise: Denoiser, y: Tensor, rolling: RollingKernel, camera: bool | None) -> Fit:
