@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.estimation.classifier import CENTRES, KINDS, SIDE, Detector
+from cldps_lib.estimation.classifier import CENTRES, KINDS, SIDE, Detector, Prediction
+from cldps_lib.nn import uploaded_together
 from cldps_lib.operators.polar import Point
 
 POLAR = ("rotation", "zoom")
@@ -35,7 +36,7 @@ def classify(detector: Detector, y: Tensor, allowed: tuple[str, ...]) -> Classif
     """The detector's mean prediction of a picture and its mirror images."""
     grey, flips = y.mean(1, keepdim=True), ((), (0,), (1,), (0, 1))
     prediction = detector(torch.cat([grey.flip([axis + 2 for axis in flip]) for flip in flips]))
-    prediction = type(prediction)(*(part.cpu() for part in prediction))
+    prediction = Prediction(*uploaded_together(prediction, torch.device("cpu")))
     barred = torch.tensor([kind not in allowed for kind in KINDS])
     chances = prediction.kinds.mean(0).masked_fill(barred, -math.inf).softmax(0)
     centres = prediction.centres.softmax(2) @ CENTRES

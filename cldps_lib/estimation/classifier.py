@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
-from cldps_lib.nn import Block, pad_reflect, power, resize, sine_window, voted
+from cldps_lib.nn import Block, pad_reflect, power, resize, sine_window, uploaded_once, voted
 
 KINDS = ("none", "gaussian", "defocus", "motion", "rotation", "zoom")
 SIDE = 256  # px: what it was trained on, so larger pictures are shrunk to about this
@@ -42,7 +42,9 @@ def energies(y: Tensor) -> Tensor:
         shading = F.avg_pool2d(pad_reflect(y, (1, 1), (1, 1)), 3, 1)
         padded = F.pad(y - shading, [(WINDOW - hop) // 2] * 4)[:, 0]
         windows = padded.unfold(1, WINDOW, hop).unfold(2, WINDOW, hop)
-        found.append(power(torch.fft.rfft2(windows * taper)).flatten(3) @ _sectors().to(y))
+        found.append(
+            power(torch.fft.rfft2(windows * taper)).flatten(3) @ uploaded_once(_sectors(), y)
+        )
     logs = (torch.cat(found, 3) + 1e-4).log()
     return logs.permute(0, 3, 1, 2).unflatten(1, (-1, SECTORS))
 
@@ -84,7 +86,9 @@ class Detector(Network):
         h = voted(h, place, self.blocks, self.votes)
         streaks, ballots = self.local(h).float().split([3, 4], 1)
 
-        down, across = ((places - CENTRES.to(y)[:, None]) * y.new_tensor([rows, columns])).unbind(2)
+        down, across = (
+            (places - uploaded_once(CENTRES, y)[:, None]) * y.new_tensor([rows, columns])
+        ).unbind(2)
         doubled = torch.cat([across**2 - down**2, 2 * across * down], 1)
         doubled = doubled / (across**2 + down**2 + 1).repeat(1, 2)
         outward = streaks[:, None, 1:].detach() * y.new_tensor([-1, 1]).view(2, 1, 1, 1)

@@ -25,17 +25,17 @@ def _colour(y: Tensor) -> Tensor:
     return (y[:1] - y[2:]) / 2**0.5
 
 
-def _median(y: Tensor) -> float:
+def _median(y: Tensor) -> Tensor:
     """Donoho and Johnstone's estimator (DOI 10.1093/biomet/81.3.425)."""
-    typical = _diagonal_detail(y).abs().median().item() if min(y.shape[-2:]) > 2 else 0
-    return max(typical / 0.6745, QUIETEST)
+    typical = _diagonal_detail(y).abs().median() if min(y.shape[-2:]) > 2 else y.new_zeros(())
+    return (typical / 0.6745).clamp(min=QUIETEST)
 
 
-def _flattest(y: Tensor, share: float) -> float:
+def _flattest(y: Tensor, share: float) -> Tensor:
     """The detail's std in the flattest `share` of the blocks."""
     if min(y.shape[-2:]) < BLOCK + 2:
-        return 0
-    return F.avg_pool2d(_diagonal_detail(y) ** 2, BLOCK).cpu().quantile(share).item() ** 0.5
+        return y.new_zeros(())
+    return F.avg_pool2d(_diagonal_detail(y) ** 2, BLOCK).quantile(share).sqrt()
 
 
 def estimate_noise(y: Tensor) -> float:
@@ -44,14 +44,17 @@ def estimate_noise(y: Tensor) -> float:
     >>> round(estimate_noise(0.1 * torch.randn(3, 200, 200)), 2)
     0.1
     """
-    coarse = _flattest(2 * F.avg_pool2d(y, 2), 0.25) if min(y.shape[-2:]) > 1 else 0
-    return max(_median(y), min(coarse, HIDDEN))
+    coarse = _flattest(2 * F.avg_pool2d(y, 2) if min(y.shape[-2:]) > 1 else y, 0.25)
+    return _median(y).maximum(coarse.clamp(max=HIDDEN)).item()
 
 
 def least_noise(y: Tensor) -> float:
     """A lower bound, for a sharp picture, whose texture would pass for noise."""
-    enough = min(y.shape[-2:]) >= 2 * BLOCK + 2
-    return 1.1 * min(_median(y), _flattest(y, 0.1), _flattest(_colour(y), 0.1)) if enough else 0
+    if min(y.shape[-2:]) < 2 * BLOCK + 2:
+        return 0
+    return (
+        1.1 * torch.stack([_median(y), _flattest(y, 0.1), _flattest(_colour(y), 0.1)]).min().item()
+    )
 
 
 def processed(y: Tensor) -> bool | None:
@@ -60,9 +63,10 @@ def processed(y: Tensor) -> bool | None:
     Demosaicing and JPEG leave less fine noise in the colours than in the brightness.
     """
     colour = _colour(y)
-    if not colour.any() or min(y.shape[-2:]) < 3:
+    if min(y.shape[-2:]) < 3:
         return None
-    return _median(colour) < max(0.6 * _median(y), 0.002)
+    tinted, chroma, luma = torch.stack([colour.any(), _median(colour), _median(y)]).tolist()
+    return chroma < max(0.6 * luma, 0.002) if tinted else None
 
 
 def residual_std(y: Tensor, noise: float | None = None) -> Tensor:

@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cldps_lib.diffusion import Noise
-from cldps_lib.nn import alike, power
+from cldps_lib.nn import alike, power, uploaded_once
 from cldps_lib.operators import PolarBlur, fft_size
 from cldps_lib.operators.polar import Point, farthest
 
 # A sharp picture's spectrum along a line: its slope, and the least share that any blur passes.
-SHAPES = list(product((-0.3, 0, 0.3, 0.6), (1e-3, 1e-2)))
+SHAPES = torch.tensor(list(product((-0.3, 0, 0.3, 0.6), (1e-3, 1e-2))))
 
 
 class Lines:
@@ -122,7 +122,7 @@ class Spectrum:
         waves = self.lines.waves
         otf_power = self.lines.otf_power(*blurs)
         otf_power = F.avg_pool1d(otf_power, 3, 1, 1, count_include_pad=False)
-        slopes, slack = waves.new_tensor(SHAPES).T[..., None, None]
+        slopes, slack = uploaded_once(SHAPES, waves).T[..., None, None]
         shape = (otf_power[:, None, None] + slack) * (waves / 30) ** slopes
         level = self.power.mean(1, keepdim=True) / shape.mean(-1, keepdim=True)
         for _ in range(4):

@@ -4,10 +4,10 @@ The candidate with the smaller denoising residual wins: a wrong one leaves ringi
 removes.
 """
 
-import math
 from dataclasses import replace
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from cldps_lib.diffusion import Denoiser
@@ -32,9 +32,10 @@ def denoising_residual(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
     guided = data_guided(denoise, DataStep(model, 0.03))
     x = solved(guided, model.blur.scene(y), 0.08, 0.04, 4, 0.5)
     left = model.residual(x.clamp_(0, 1)).masked_fill(y.amax(1, keepdim=True) > CLIPPED, 0)
-    residual = (left * model.blur.precondition(left, 0.02)).mean().item() + 1e-12
+    residual = (left * model.blur.precondition(left, 0.02)).mean() + 1e-12
     slopes = (model.blur.frame(x).diff(dim=axis).abs() + 1e-3 for axis in (2, 3))
-    return math.log(residual) + ROUGHNESS * math.log(sum(s.sqrt().mean() for s in slopes))
+    roughness = torch.stack([s.sqrt().mean() for s in slopes]).sum()
+    return (residual.log() + ROUGHNESS * roughness.log()).item()
 
 
 def _at_half_size(denoise: Denoiser, y: Tensor, fit: Fit) -> float:
