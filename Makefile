@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Not 3.15, for which scikit-image and h5py have no wheels.
+PYTHON ?= python$(shell cat .python-version)
 # To use the active environment, such as conda's, in place of .venv: make demo VENV=
 VENV ?= .venv
 BIN = $(if $(VENV),$(VENV)/bin/)

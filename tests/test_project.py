@@ -16,15 +16,14 @@ from cldps_lib.workbook import RESULTS
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_conda_environment_lists_what_pyproject_does():
+def test_the_conda_environment_has_the_projects_python_and_all_that_the_notebooks_need():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    wanted = {*project["dependencies"]}
-    for extra in ("research", "notebooks", "audio", "rooms"):
-        wanted |= {name for name in extras[extra] if not name.startswith("cldps")}
     *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-    listed = {re.sub("^pytorch", "torch", name) for name in conda + pip["pip"]}
-    assert listed - {"python=3.13", "make", "pip", "--editable ."} == wanted
+    version = (ROOT / ".python-version").read_text().strip()
+    assert f"python={version}" in conda
+    assert project["requires-python"] == f">={version}"
+    extras = re.findall(r"\w+", pip["pip"][0].removeprefix("--editable"))
+    assert {"notebooks", "rooms"} == {*extras} <= project["optional-dependencies"].keys()
 
 
 def test_the_weights_fit_their_budget():
