@@ -104,6 +104,12 @@ def test_a_diffusers_folder_loads_and_tiles(tmp_path):
     assert prior(torch.rand(1, 3, 9, 40), sigma).shape == (1, 3, 9, 40)
 
 
+def test_a_checkpoint_in_the_old_format_is_refused_with_its_remedy(tmp_path):
+    torch.save({"a": torch.ones(1)}, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match=r"before PyTorch 1\.6.*torch\.save"):
+        load_prior(tmp_path / "old.pt")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_guided_diffusion_checkpoint_loads(whole, tmp_path):
@@ -114,7 +120,7 @@ def test_a_guided_diffusion_checkpoint_loads(whole, tmp_path):
     weights = unet.state_dict() if whole else dict(unet.named_parameters())
     weights = {name: tensor.detach().half() for name, tensor in weights.items()}
     weights["out.2.bias"] = torch.tensor([0.5, -0.5, 0.25, 9, 9, 9])
-    torch.save(weights, tmp_path / "ffhq_10m.pt", _use_new_zipfile_serialization=not whole)
+    torch.save(weights, tmp_path / "ffhq_10m.pt")
     prior, x = load_prior(tmp_path / "ffhq_10m.pt"), torch.full((1, 3, 32, 32), 0.5)
     assert prior.size == 256
     prior.size = 32  # a full-size call costs 400 GFLOP

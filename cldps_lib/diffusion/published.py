@@ -123,6 +123,12 @@ def load_guided_diffusion(path: PathLike) -> TimestepPrior:
     """A 256 px checkpoint as the papers use: `ffhq_10m.pt`, `imagenet256.pt` and their like."""
     from deepinv.models import DiffUNet
 
+    with Path(path).open("rb") as file:
+        if file.read(1) == pickle.PROTO:
+            raise InputError(
+                f"{path} is a plain pickle, as before PyTorch 1.6, which cannot be read safely. If "
+                "you trust it, convert it: torch.save(torch.load(OLD, weights_only=False), NEW)."
+            )
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
         large = len(weights["input_blocks.0.0.weight"]) == 256
