@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import safetensors.torch
 import torch
@@ -37,7 +37,6 @@ class Network(nn.Module):
         self.history: list[dict[str, Any]] = []
 
 
-N = TypeVar("N", bound=Network)
 Device = torch.device | str
 
 
@@ -104,7 +103,7 @@ def save(network: Network, path: PathLike, half: bool = False) -> None:
     write(path, tensors, header)
 
 
-def load(path: PathLike, *classes: type[N]) -> N:
+def load[N: Network](path: PathLike, *classes: type[N]) -> N:
     """Rebuild a network of one of `classes`, frozen and in evaluation mode."""
     tensors, header = read(path)
     by_kind = {cls.kind: cls for cls in classes}

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from cldps_lib import checkpoints
-from cldps_lib.checkpoints import SHIPPED, N, Network
+from cldps_lib.checkpoints import SHIPPED, Network
 from cldps_lib.contrastive import SMALL, DenseEncoder, PatchEncoder
 from cldps_lib.contrastive.patches import VIEWS
 from cldps_lib.datasets.corpus import Source
@@ -45,7 +45,7 @@ Setup = tuple[Task, TrainingConfig]
 """What a recipe makes of (data, config, **settings): its task, and its optimiser filled in."""
 
 
-def _begin(network: type[N], start: Start, wider: float = 1, **config: Any) -> N:
+def _begin[N: Network](network: type[N], start: Start, wider: float = 1, **config: Any) -> N:
     """The checkpoint `start`, or a new network whose widths are `wider` times the usual ones."""
     if start:
         return checkpoints.load(start, network).requires_grad_(True)

@@ -103,6 +103,8 @@ def test_a_shell_block_runs(block, names, command, monkeypatch):
                 monkeypatch.setattr(sys, "argv", [script, "sounds", target])
                 runpy.run_path(script, run_name="__main__")
                 assert list(Path(target).glob("train/*/a.flac"))
+            case ["python", script, *_]:  # which needs a model that is downloaded
+                assert Path(script).is_file()
             case ["make", *arguments]:
                 subprocess.run(["make", "--dry-run", "VENV=", *arguments], cwd=ROOT, check=True)
             case ["pip", "install", source]:

@@ -86,7 +86,7 @@ def _stretch(
         return sound, None, ""
     shares = power(spectra).sum(2, keepdim=True)
     decay = (power(echoes) * shares / shares.sum()).sum((0, 1)).cpu().numpy()
-    return sound, np.append(1, decay[1:]), ""
+    return sound, np.append(np.ones(1), decay[1:]), ""
 
 
 def _note(reasons: list[str]) -> str:

@@ -5,21 +5,19 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from cldps_lib.errors import InputError
 from cldps_lib.images.files import PathLike, file_sha, sha
 from cldps_lib.images.folders import Failures, find_files
 from cldps_lib.images.progress import progress_bar
 
-T = TypeVar("T")
 Source = PathLike | Sequence[Path]
 
 HOLD_OUT_EVERY = 15  # of a folder's files, one in so many is kept back for tuning
 READERS = 4  # threads; each holds one whole file in memory
 
 
-class Corpus(Generic[T]):
+class Corpus[T]:
     """The training share of a folder, or the given files, less any that cannot be read."""
 
     def __init__(

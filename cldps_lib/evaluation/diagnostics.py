@@ -37,7 +37,7 @@ class _Probe:
         others = toy(rng.choice(TRAINING, 32, replace=False), np.full(32, t), rng)[1]
         with torch.no_grad():
             self.keys, keys = encoder.embed(y)[0], encoder.embed(others)[0].flatten(0, 1)
-        self.negatives = keys[rng.permutation(len(keys))]
+        self.negatives = keys[rng.permutation(len(keys)).tolist()]
         self.queries = encoder.embed(self.x.requires_grad_())[0]
         sigma = (1 - alpha_bars()[t]).sqrt().item()
         self.labels = {"t": t, "sigma": sigma, "picture": range(count)}

@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cldps_lib.checkpoints import SHIPPED, N, cached
+from cldps_lib.checkpoints import SHIPPED, Network, cached
 from cldps_lib.diffusion import Callback, Denoiser, Noise
 from cldps_lib.diffusion.loading import in_low_precision
 from cldps_lib.errors import InputError
@@ -51,7 +51,7 @@ SUSPECT = 0.08  # the share of a picture that may go unexplained without a note
 PARTLY = "The blur does not explain {:.0%} of this picture, so it was restored gently."
 
 
-def _network(path: PathLike | None, network: type[N], y: Tensor) -> N:
+def _network[N: Network](path: PathLike | None, network: type[N], y: Tensor) -> N:
     return cached(path or SHIPPED / f"{network.kind}.safetensors", network, device=y.device)
 
 

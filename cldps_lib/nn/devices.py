@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from cldps_lib.errors import InputError
 
-T = TypeVar("T")
 PATIENCE = timedelta(days=7)  # for the slowest process of a sweep. torchrun ends all if one dies
 
 
@@ -98,7 +97,7 @@ def join_group(device: torch.device) -> tuple[int, int]:
     return dist.get_rank(), dist.get_world_size()
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     """Each process's value, in the order of their ranks."""
     values = [value] * (dist.get_world_size() if dist.is_initialized() else 1)
     if len(values) > 1:

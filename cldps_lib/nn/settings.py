@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from inspect import signature
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from cldps_lib.errors import InputError, check_choice
-
-T = TypeVar("T")
 
 
 def _falling(levels: tuple[float, float]) -> tuple[float, float]:
@@ -51,7 +49,7 @@ def checked(owner: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str,
     return converted
 
 
-def with_settings(method: T, settings: Mapping[str, Any]) -> T:
+def with_settings[T](method: T, settings: Mapping[str, Any]) -> T:
     """A dataclass with some of its fields changed."""
     for name in settings:
         check_choice(

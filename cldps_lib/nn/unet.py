@@ -6,16 +6,13 @@ batch mates.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def zeroed(layer: M) -> M:
+def zeroed[M: nn.Module](layer: M) -> M:
     """Start a layer at zero, so that the branch it ends starts as the identity."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

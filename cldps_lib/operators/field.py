@@ -24,8 +24,8 @@ from cldps_lib.operators.resampling import Splat, normalised, tangents
 class Field(Operator):
     """y = Σ wᵢ·(kᵢ ∗ x), with reflected borders. Each weight wᵢ is 1 in the middle of a cell.
 
-    `kernels` is (rows, columns, n, n) with n odd, for a grid that spans the frame. In training,
-    a first axis more gives each picture of a batch its own.
+    `kernels` is (rows, columns, n, n) with n odd, for a grid that spans the frame. With a batch
+    axis before those, each picture has its own.
 
     >>> left, right = torch.eye(3)[1].outer(torch.eye(3)[1]), torch.full((3, 3), 1 / 9)
     >>> y = Field(torch.stack([left, right])[None])(torch.eye(32)[None, None])

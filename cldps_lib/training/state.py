@@ -97,7 +97,7 @@ class State:
     def record(self) -> None:
         """Put this run, with its loss curves, into the network's history."""
         bins = np.array_split(np.arange(self.step), min(self.step, CURVE_POINTS))
-        curves = {"step": [int(steps[-1]) + 1 for steps in bins]}
+        curves: dict[str, list[float]] = {"step": [int(steps[-1]) + 1 for steps in bins]}
         for name, values in self.losses.items():
             curves[name] = np.round([np.mean(values[s[0] : s[-1] + 1]) for s in bins], 5).tolist()
         facts = {"steps": self.step, "minutes": round(self.seconds / 60, 2), "curves": curves}

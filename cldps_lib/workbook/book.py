@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import matplotlib.pyplot as plt
 import seaborn as sns
@@ -23,8 +23,6 @@ from cldps_lib.evaluation.reports import run_folder
 from cldps_lib.images.files import PRIVATE, SHARED, write
 from cldps_lib.images.identity import digest
 from cldps_lib.recipes import train_recipe
-
-T = TypeVar("T")
 
 RESULTS = Path(cldps_lib.__file__).parent.parent / "data" / "results"  # the committed tables
 if not RESULTS.with_name("voice.flac").exists():  # an installed package carries a copy
@@ -82,11 +80,11 @@ class Workbook:
         sns.set_theme(context="paper", style="ticks", palette="colorblind")
         plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
 
-    def pick(self, smoke: T, cpu: T, paper: T) -> T:
+    def pick[T](self, smoke: T, cpu: T, paper: T) -> T:
         """The value for this run's scale."""
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.scale]
 
-    def budget(self, smoke: T, cpu: T, paper: T) -> T:
+    def budget[T](self, smoke: T, cpu: T, paper: T) -> T:
         """The same for how long or how many, which a rehearsal cuts short."""
         return smoke if self.brief else self.pick(smoke, cpu, paper)
 
