@@ -30,10 +30,9 @@ def log_evidence(y: Tensor, kernels: Tensor, noise: float, slack: float = 1e-3) 
         observed, penalty = F.avg_pool2d(torch.stack([observed, penalty]), pool)
         otf_power = F.avg_pool2d(otf_power, pool)
     band = (penalty > 0.002) & (penalty < 3)
-    if not band.any():
+    otf_power, observed, penalty = otf_power[:, band] + slack, observed[band], penalty[band]
+    if not len(observed):
         return y.new_zeros(len(kernels))
-    otf_power = otf_power[:, band] + slack
-    observed, penalty = observed[band], penalty[band]
 
     slopes, levels = torch.linspace(0, 0.5, 3, **alike(y)), torch.logspace(-4.5, -1, 22, **alike(y))
     sharp = levels[:, None, None] * penalty ** -slopes[:, None]

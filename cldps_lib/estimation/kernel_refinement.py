@@ -77,7 +77,9 @@ def _refit(step: int, blur: Convolution, model: Likelihood, scene: Tensor) -> Co
     tie = 0.1 * fit.curvature.mean() + 1e-12
     fit.target += tie * kernel
     far = F.max_pool2d(kernel[None], 3, 1, 1) < 0.1 * kernel.max()
-    return Convolution(pruned(fit.solve(kernel[None], tie, 1.5 * tie * kernel.max() * far, 30)[0]))
+    blur = Convolution(pruned(fit.solve(kernel[None], tie, 1.5 * tie * kernel.max() * far, 30)[0]))
+    blur.radius = len(kernel) // 2  # a bound will do, and a GPU need not be asked
+    return blur
 
 
 def refine_kernel(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int) -> Fit:

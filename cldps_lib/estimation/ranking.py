@@ -57,7 +57,7 @@ def _cartoon_terms(canvas: Canvas, kernels: Tensor) -> Tensor:
     return (torch.stack([left.square().mean(), left.abs().mean(), count]) + 1e-12).log()
 
 
-def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: float) -> Tensor:
+def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: Tensor) -> Tensor:
     """A cartoon's terms, the share of frequencies passed, and the edges' negentropy."""
     otf, frame = to_otf(kernel[None], canvas.size), canvas.frame
     gain = otf.conj() / (power(otf) + ridge * gradient_power(canvas.size, kernel))
@@ -85,7 +85,7 @@ def rank_kernels(
     """
     n = max(map(len, kernels))
     stack = torch.stack([F.pad(k, [(n - len(k)) // 2] * 4) for k in (y.new_ones(1, 1), *kernels)])
-    canvas, contrast = Canvas(standardised(y), n), max(y.mean(1).std().item(), 0.02)
+    canvas, contrast = Canvas(standardised(y), n), y.mean(1).std().clamp(min=0.02)
     ridge = ((0.25 * noise / contrast) ** 2 / 3 + 0.006**2) / 0.01  # noise power over edge power
     terms = torch.stack([_phase_terms(canvas, kernel, ridge) for kernel in stack], 1)
     terms = torch.cat([log_evidence(y[0], stack, noise, SLACK)[None], terms])
