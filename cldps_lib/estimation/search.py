@@ -58,7 +58,7 @@ class Search(UniformSearch):
         fine, rival, rolling = downscale(y, scale), None, None
         if found:
             blur, shaken = cast(Convolution, found.fit.blur), found.shaken > SURE
-            rival = Rival(blur, found.scale / scale, shaken)
+            rival = Rival(blur, found.scale / scale, shaken, found.family == "motion")
             if found.shaken > PLAUSIBLE and coarse >= 1:
                 start = RollingKernel.level(blur.kernel).scaled(found.scale / coarse)
                 rolling = find_roll(self.estimator, downscale(y, coarse), start.kernel)
