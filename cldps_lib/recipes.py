@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -196,10 +195,9 @@ def tracer(
     batch: Count = 8,
     fresh: Count = 1,
     wider: Wider = 1,
-    tones: bool = True,
 ) -> Setup:
     """blurfit's kernel estimator, new or from the checkpoint `start`."""
-    network = _begin(KernelEstimator, start, wider, tones=tones)
+    network = _begin(KernelEstimator, start, wider)
     task = KernelEstimation(network, photos, batch, fresh, _seed(config, network))
     return task, replace(config, weight_decay=0.1)
 
@@ -279,8 +277,6 @@ def train_recipe(
     settings, config = checked(recipe, settings), TrainingConfig(steps, minutes, seed=seed)
     workers = checked(train_recipe, {"workers": workers})["workers"]
     rate = {} if lr is None else checked(TrainingConfig, {"lr": lr})
-    if recipe is tracer and Path(output).is_file():  # a run goes on with the network it began with
-        settings.setdefault("tones", checkpoints.read(output)[1]["config"].get("tones", False))
     with seeded(config.seed):
         task, config = recipe(pictures if recipe is voice else Photos(pictures), config, **settings)
     if start := (defaults | settings).get("start"):

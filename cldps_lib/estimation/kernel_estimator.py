@@ -24,9 +24,7 @@ from cldps_lib.operators import (
     to_psf,
 )
 
-TAPS, FINE_TAPS = 63, 127  # a kernel's side, at first and once it is handed on to a finer scale
-HANDED = 16  # the age that such a kernel has
-QUIETEST = 2e-3  # the least noise that it is told of
+TAPS, LAGS = 63, 32  # a kernel's side in taps, and in pixels
 TEXTURE = 0.15  # a photo's mean squared gradient, as a share of its variance
 
 
@@ -60,19 +58,19 @@ class KernelUpdate(NamedTuple):
 
     kernel: Tensor  # (B, TAPS, TAPS)
     sharp: Tensor  # (B, 1, H, W), the guess
-    log_model_error: Tensor  # (B,), of the white noise that harms as the kernel's error does
-    light: Tensor  # (B,), the log odds that the blur acted on light
+    log_model_error: (
+        Tensor  # (B,), log std of the white noise that harms as much as the kernel's error
+    )
 
 
 class _View:
     """Grey pictures (B, 1, H, W) with their noise levels and kernels, on a canvas."""
 
     def __init__(self, y: Tensor, noise: Tensor, kernel: Tensor) -> None:
-        self.y, self.side = y, (kernel.shape[-1] + 1) // 2  # of the kernel, in px
-        self.canvas = Canvas(y, self.side + 1)
+        self.y, self.canvas = y, Canvas(y, LAGS + 1)
         self.size = self.canvas.size
         self.contrast = y.std((2, 3), keepdim=True).clamp(min=0.03)
-        self.noise = noise.clamp(min=QUIETEST).view(-1, 1, 1, 1) / self.contrast
+        self.noise = noise.view(-1, 1, 1, 1) / self.contrast
         self.otf, self.penalty = otf_of_taps(kernel, self.size), gradient_power(self.size, y)
         self.otf_power = power(self.otf)
         self.floor = (self.noise**2 + 0.02**2) * self.penalty / TEXTURE
@@ -80,7 +78,7 @@ class _View:
 
     def deconvolved(self, y: Tensor, firmness: float) -> Tensor:
         """A Wiener estimate of the whole canvas."""
-        canvas = Canvas(y, self.side + 1)
+        canvas = Canvas(y, LAGS + 1)
         gain = self.otf.conj() / (self.otf_power + firmness * self.floor)
         return canvas.invert(
             canvas.wiener(self.otf, gain, gain * canvas.transform(canvas.extended()))
@@ -96,7 +94,7 @@ class _View:
 
     def lags(self, spectra: list[Tensor]) -> Tensor:
         stack = torch.cat(spectra, 1)
-        return to_psf(stack.flatten(0, 1), self.size, self.side).unflatten(0, stack.shape[:2])
+        return to_psf(stack.flatten(0, 1), self.size, LAGS).unflatten(0, stack.shape[:2])
 
     def magnitudes(self) -> tuple[Tensor, Tensor]:
         """What y's power spectrum says: a change to the kernel, and three autocorrelations."""
@@ -118,15 +116,12 @@ class _View:
 class KernelEstimator(Network):
     kind = "tracer"
 
-    def __init__(
-        self, picture_width: int = 24, kernel_width: int = 32, tones: bool = False
-    ) -> None:
-        """With `tones` it also sees what is bright, and tells whether the blur acted on light."""
-        super().__init__(picture_width=picture_width, kernel_width=kernel_width, tones=tones)
+    def __init__(self, picture_width: int = 24, kernel_width: int = 32) -> None:
+        super().__init__(picture_width=picture_width, kernel_width=kernel_width)
         p, k = picture_width, kernel_width
         self.embed = nn.Sequential(nn.Linear(4, 16), nn.SiLU(), nn.Linear(16, 16))
-        self.picture = UNet(16 + 4 * tones, 13 + tones, (p, p + 16, p + 32), (1, 2, 2), context=16)
-        self.kernel = UNet(15, 9 + tones, (k, k + 16, k + 32, k + 48), (2, 1, 1, 2), context=16)
+        self.picture = UNet(16, 13, (p, p + 16, p + 32), (1, 2, 2), context=16)
+        self.kernel = UNet(15, 9, (k, k + 16, k + 32, k + 48), (2, 1, 1, 2), context=16)
 
     def forward(self, y: Tensor, noise: Tensor, kernel: Tensor, age: int) -> KernelUpdate:
         """One step for grey pictures y (B, 1, H, W), with noise levels (B,), after `age` steps."""
@@ -134,7 +129,7 @@ class KernelEstimator(Network):
         frame, contrast = view.canvas.frame, view.contrast
         peak = kernel.norm(dim=(1, 2)).view(-1, 1, 1, 1)
         facts = [view.noise.log() / 2 + 1.5, peak.log() + 2.3, contrast.log() + 1.5]
-        facts.append(torch.full_like(peak, math.log1p(min(age, HANDED)) / 2 - 0.4))
+        facts.append(torch.full_like(peak, math.log1p(min(age, 16)) / 2 - 0.4))
         context = self.embed(torch.cat(facts, 1).flatten(1))
 
         bold, gentle = view.deconvolved(y, 0.8), view.deconvolved(y, 10)
@@ -143,7 +138,6 @@ class KernelEstimator(Network):
         shading = F.avg_pool2d(F.pad(start, [2] * 4, mode="replicate"), 5, 1)
         bands = [3 * (start - shading) + start - _mean(y), 6 * (start - gentle[frame])]
         bands += [6 * (lit - start), 2 * (start - y)]
-        bands += [15 * contrast * (y - 0.8).relu()] if self.config["tones"] else []
         cells = pad_to_multiple(torch.cat(bands, 1) / contrast / 1.5, 2 * self.picture.multiple)
         with mixed_precision(y.device, cpu=True):
             out = self.picture(F.pixel_unshuffle(cells, 2), context).float()
@@ -165,14 +159,13 @@ class KernelEstimator(Network):
         moves = torch.cat([view.lags([a.conj() * b * precondition for a, b in pairs]), change], 1)
 
         taps = 10 * F.pixel_unshuffle(F.pad(kernel[:, None], (1, 0, 1, 0)), 2) / peak
-        axis = torch.linspace(-1, 1, view.side, **alike(y)) * (view.side - 1) / (TAPS // 2)
-        radius = torch.hypot(axis[:, None], axis).clamp(max=2).expand_as(change)
+        axis = torch.linspace(-1, 1, LAGS, **alike(y))
+        radius = torch.hypot(axis[:, None], axis).expand_as(change)
         seen = torch.cat([taps, 2 * (2.5 * moves / peak).asinh(), (20 * echoes).asinh(), radius], 1)
         with mixed_precision(y.device, cpu=True):
             drawn = self.kernel(seen, context).float()
         taps = F.softplus(taps * (1.4 + drawn[:, :4]) + drawn[:, 4:8] - 0.6, beta=8)
         taps = F.pixel_shuffle(taps, 2)[:, 0, 1:, 1:] + 1e-12
-        verdicts = 2 * (out[:, 12:].mean((2, 3)) + drawn[:, 8:].mean((2, 3)))
-        log_model_error, light = verdicts[:, 0] + contrast.log().flatten() - 3, verdicts[:, 1:]
-        kernel = taps / taps.sum((1, 2), keepdim=True)
-        return KernelUpdate(kernel, sharp, log_model_error, 4 * light.sum(1))
+        verdict = 2 * (out[:, 12].mean((1, 2)) + drawn[:, 8].mean((1, 2)))
+        log_model_error = verdict + contrast.log().flatten() - 3
+        return KernelUpdate(taps / taps.sum((1, 2), keepdim=True), sharp, log_model_error)

@@ -48,10 +48,9 @@ class Restoration:
 
     def _piece(self, y: Tensor) -> Tensor:
         """The mean and then the samples, with the draft's squared residual as a fourth channel."""
-        maps, facts, scene, gentle, data, left = draft(
+        maps, facts, scene, gentle, model, left = draft(
             self.denoise, y, self.fit, self.steps, self.callback
         )
-        model = data.likelihood
         restored = tiled(partial(self.restorer, facts=facts), maps, size=512, overlap=32)
         if isinstance(self.fit.blur, Field):
             misfit = local_power(left) / (self.fit.noise**2 + DISPUTE**2)

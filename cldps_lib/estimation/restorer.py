@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from cldps_lib.checkpoints import Network
 from cldps_lib.diffusion.guidance import Callback, watched
-from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, data_guided, solved
+from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, Likelihood, data_guided, solved
 from cldps_lib.diffusion.prior import Denoiser, Prior, two_bands
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.nn import UNet, mixed_precision, pad_to_multiple
@@ -67,7 +67,7 @@ class Draft(NamedTuple):
     facts: Tensor  # (B, FACTS)
     scene: Tensor  # the prior's last estimate, with its margin
     gentle: Tensor  # a deconvolution that cannot ring
-    data: DataStep
+    likelihood: Likelihood
     residual: Tensor  # (B, 1, H, W): what that estimate leaves unexplained
 
 
@@ -90,22 +90,6 @@ def _kind(blur: Operator, y: Tensor) -> Tensor:
     return -(((k * k.rot90(1, taps)).sum(taps) / k.square().sum(taps)) ** 8)
 
 
-def _stepped(data: DataStep, scene: Tensor, gentle: Tensor, facts: Tensor) -> Draft:
-    (stepped, left), model = data(scene, data.last_sigma), data.likelihood
-    y, before, left = model.y, model.blur.frame(scene), left.mean(1, keepdim=True)
-    clipped = (y > CLIPPED).to(y).mean(1, keepdim=True)
-    cues = [(left / 0.01).asinh(), _level(left), _level(before - y) - 1, 2 * clipped]
-    maps = torch.cat([model.blur.frame(stepped), before, gentle, y, *cues], 1)
-    return Draft(maps, facts, scene, gentle, data, left)
-
-
-def redraft(first: Draft, restored: Tensor) -> Draft:
-    """One more data step, from what the restorer made of a draft."""
-    scene = first.scene.clone()
-    first.data.likelihood.blur.frame(scene).copy_(restored)
-    return _stepped(first.data, scene, first.gentle, first.facts)
-
-
 def draft(
     denoise: Denoiser, y: Tensor, fit: Fit, steps: int, callback: Callback | None = None
 ) -> Draft:
@@ -115,9 +99,14 @@ def draft(
     start, low = blur.scene(y), last * (0.1 / last) ** (1 / max(steps - 1, 1))
     guided = watched(data_guided(denoise, data), callback, blur.frame)
     scene = solved(guided, start, 0.1, low, steps - 1, MOMENTUM) if steps > 1 else start
+    stepped, left = data(scene, last)
     gentle = y + blur.frame(blur.adjoint(blur.precondition(y - blur(start), GENTLE)))
+    before, left = blur.frame(scene), left.mean(1, keepdim=True)
+    clipped = (y > CLIPPED).to(y).mean(1, keepdim=True)
+    cues = [(left / 0.01).asinh(), _level(left), _level(before - y) - 1, 2 * clipped]
     levels = [math.log(std / 0.01) for std in (fit.noise, fit.model_error)]
     shared = [last, *levels, fit.gamma != 1, bool(fit.camera)]
     kinds = _kind(fit.blur, y).view(-1, 1).expand(len(y), 1)
     facts = torch.cat([y.new_tensor(shared).expand(len(y), -1), kinds], 1)
-    return _stepped(data, scene, gentle, facts)
+    maps = torch.cat([blur.frame(stepped), before, gentle, y, *cues], 1)
+    return Draft(maps, facts, scene, gentle, data.likelihood, left)

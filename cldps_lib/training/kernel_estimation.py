@@ -11,8 +11,6 @@ from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.stream import Stream
 from cldps_lib.datasets.supplies import stretched, supplies, taken
 from cldps_lib.estimation.kernel_estimator import (
-    FINE_TAPS,
-    HANDED,
     TAPS,
     KernelEstimator,
     KernelUpdate,
@@ -34,12 +32,12 @@ from cldps_lib.operators import centred, convolve, frequencies, resampled, to_ot
 from cldps_lib.operators.fourier import best_shifts, shifted
 from cldps_lib.training.loop import Task
 
-SIDE, MARGIN = 256, 32  # px, of the pictures at full size
-COARSE, STEPS = 10, 14  # a picture's steps at half size, and in all
+SIDE, MARGIN = 256, 32  # px, of the photos, which it sees at half size as blurfit shows them
+STEPS = 12  # on each
 
 
 def _shaken(scenes: Tensor, kernels: Tensor, draws: Draws) -> list[Tensor]:
-    """Grey pairs (B, 2, SIDE, SIDE), their kernels, noise levels, and whether light was blurred.
+    """Grey pairs (B, 2, ·, ·) at half size, their kernels and their noise levels.
 
     In some the kernel changes from one side to the other, as it does when a camera rolls.
     """
@@ -55,8 +53,8 @@ def _shaken(scenes: Tensor, kernels: Tensor, draws: Draws) -> list[Tensor]:
     light = middle + (right - middle) * axis.relu() + (left - middle) * (-axis).relu()
     y, std = developed(as_seen(light, gamma), draws)
     pairs = torch.stack([F.pad(x, frame).clamp(max=1.5).mean(1), y.mean(1)], 1)
-    noise = std / 3**0.5 * (0.3 * draws.normal() - 0.1).exp()
-    return [pairs, kernels, noise.flatten(), (gamma != 1).flatten().to(y)]
+    noise = (std / 12**0.5 * (0.3 * draws.normal() - 0.1).exp()).clamp(min=1.5e-3)
+    return [downscale(pairs, 2), resampled(kernels, 0.5, TAPS), noise.flatten()]
 
 
 def _moved(x: Tensor, moves: Tensor) -> Tensor:
@@ -70,7 +68,7 @@ def _losses(
     update: KernelUpdate, pairs: Tensor, truth: Tensor, before: Tensor
 ) -> dict[str, Tensor]:
     """A kernel's is the harm that its error would do to a Wiener estimate, whatever its shift."""
-    (x, y), grid = pairs.split(1, 1), (3 * (truth.shape[-1] + 1) // 2,) * 2
+    (x, y), grid = pairs.split(1, 1), (96, 96)  # that kernels are compared on
 
     rows, columns = frequencies(grid, y)
     sharp = 0.01 / (4 * (rows**2 + columns**2) + 0.02)  # a photo's spectrum
@@ -121,25 +119,17 @@ class KernelEstimation(Task):
             batch,
             STEPS,
         )
-        starts = first_guess(torch.empty(STEPS * batch)).unflatten(0, (STEPS, batch))
-        self.register_buffer("found", F.pad(starts, [(FINE_TAPS - TAPS) // 2] * 4))
+        self.register_buffer("found", first_guess(torch.empty(1)).repeat(STEPS, batch, 1, 1))
 
     def forward(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         turn, place = divmod(step, STEPS)
         lot, age, way = (turn + place) % STEPS, STEPS - 1 - place, int(rng.integers(8))
-        lots = self.lots.up_to(turn + STEPS - 1, self.device)
-        pairs, truth, noise, lit = (part[lot] for part in lots)
-        before, room = own(self.found[lot]), (FINE_TAPS - TAPS) // 2
+        pairs, truth, noise = (part[lot] for part in self.lots.up_to(turn + STEPS - 1, self.device))
+        before = own(self.found[lot]) if age else first_guess(truth)
+        pairs, truth, before = (dihedral(z, way).contiguous() for z in (pairs, truth, before))
         with full_precision(self.device):  # a kernel's errors are too small for less
-            if age < COARSE:
-                pairs, truth, noise = downscale(pairs, 2), resampled(truth, 0.5, TAPS), noise / 2
-                before = F.pad(before, [-room] * 4) if age else first_guess(before)
-            elif age == COARSE:
-                before = resampled(before, 2, FINE_TAPS)
-            pairs, truth, before = (dihedral(z, way).contiguous() for z in (pairs, truth, before))
-            update = self.network(pairs[:, 1:], noise, before, age if age < COARSE else HANDED)
-            losses = _losses(update, pairs, truth, before)
-            losses["light"] = 0.2 * F.binary_cross_entropy_with_logits(update.light, lit)
+            update = self.network(pairs[:, 1:], noise, before.clone(), age)
             found = undo_dihedral(centred(update.kernel.detach(), None), way)
-        self.found[lot] = everyones(F.pad(found, [room * (age < COARSE)] * 4))
+            losses = _losses(update, pairs, truth, before)
+        self.found[lot] = everyones(found)
         return losses

@@ -105,7 +105,7 @@ def _advance(model: nn.Module, state: State, config: TrainingConfig) -> float:
         task.after_step()
     state.step += 1
     for name, value in zip(losses, values, strict=True):
-        state.losses.setdefault(name, [math.nan] * (state.step - 1)).append(value)
+        state.losses.setdefault(name, []).append(value)
     return sum(values)
 
 

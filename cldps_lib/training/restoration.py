@@ -1,6 +1,5 @@
 """How the restorer learns: from plug-and-play's work with blurs that are more or less wrong."""
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -17,28 +16,24 @@ from cldps_lib.datasets.photos import Photos
 from cldps_lib.datasets.stream import Stream
 from cldps_lib.datasets.supplies import supplies, taken
 from cldps_lib.diffusion.loading import Tiled
-from cldps_lib.diffusion.plug_and_play import BRIGHTEST
 from cldps_lib.diffusion.prior import Prior
 from cldps_lib.estimation.field_estimator import FieldEstimator
-from cldps_lib.estimation.field_search import FIELD_ERROR, estimated_streaks
+from cldps_lib.estimation.field_search import FIELD_ERROR, FIELD_STEPS, estimated_streaks
 from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.restorer import MAPS, Restorer, draft, redraft
+from cldps_lib.estimation.restorer import MAPS, Restorer, draft
 from cldps_lib.nn import dihedral, everyones, full_precision
 from cldps_lib.training.loop import Task
 
 CROPS, POOL = 6, 48  # crops of each photo, and lots of photos that are kept
 SPARE = 48  # px by which a photo is larger than a crop
-AGAIN = (0.45, 0.45, 0.1)  # the shares of photos that the restorer has had 0, 1 and 2 turns at
 VARYING = 0.3  # the share of photos that have layers
 FLOOR = 2e-5  # a squared error too small to see
 
 
 def _squared_error(x: Tensor, truth: Tensor) -> Tensor:
-    """Each picture's. A lamp's excess over white does not show, but the next step needs it."""
-    error = (x - truth).square()
-    seen = (torch.where(truth < 1, x, x.clamp(max=1)) - truth.clamp(max=1)).square()
-    return seen.lerp(error, 0.02).mean((1, 2, 3))
+    """Each picture's. Whiter than white is as good as white."""
+    return (torch.where(truth < 1, x, x.clamp(max=1)) - truth).square().mean((1, 2, 3))
 
 
 class Restoring(Task):
@@ -63,8 +58,7 @@ class Restoring(Task):
         super().__init__()
         self.network, self.batch, self.size = network, batch, size
         self.prior = Tiled(prior, rough=True)
-        # Bound methods keep these out of the state that a run resumes from.
-        self.estimator_on, self.first_on = estimator.to, deepcopy(network).to
+        self.estimator_on = estimator.to  # which keeps it out of the state that a run resumes from
         self.settings = {"task": "restoring", **photos.settings, "prior": fingerprint(prior)}
         self.settings |= {"field": fingerprint(estimator), "batch": batch, "size": size}
         lot = next(n for n in range(max(batch // CROPS, min(batch, 2)), batch + 1) if not batch % n)
@@ -88,22 +82,17 @@ class Restoring(Task):
             blur = estimated_streaks(self.estimator_on(y.device), y).field()
             fit, steps = (
                 Fit(blur, noise, camera, FIELD_ERROR * rng.lognormal(0, 0.2)),
-                int(rng.integers(2, 4)),
+                FIELD_STEPS,
             )
         else:  # a method knows its blur's error only vaguely
             error = max(everyones(errors).median().item(), 0.002)
             doubt = 0.01 * (error / 0.008) ** 0.4 * rng.lognormal(0, 0.4)
             fit = Fit(blur, noise, camera, doubt, LIGHT if light else 1)
-            steps = int(rng.choice([2, 2, 2, 2, 3, 3, 3, 4, 5, 7]))
+            steps = int(rng.choice([3, 4, 4, 5, 6, 8]))
         if rng.random() < 0.04:  # a user may ask for more caution
             fit = replace(fit, model_error=fit.model_error * rng.uniform(1, 8))
-        drafted = draft(self.prior, y, fit, steps)
-        for _ in range(rng.choice(len(AGAIN), p=AGAIN)):
-            drafted = redraft(drafted, self.first_on(y.device)(drafted.maps, drafted.facts))
-        maps, facts = drafted[:2]
-        truth = (scene.mean(1, keepdim=True).expand_as(y) if camera is None else scene).clamp(
-            0, BRIGHTEST
-        )
+        maps, facts, *_ = draft(self.prior, y, fit, steps)
+        truth = (scene.mean(1, keepdim=True).expand_as(y) if camera is None else scene).clamp(0, 1)
         least = torch.stack([_squared_error(x, truth) for x in maps[:, :12].split(3, 1)]).amin(0)
         return [torch.cat([maps, truth], 1).half(), torch.cat([facts, least[:, None]], 1)]
 

@@ -15,13 +15,7 @@ from cldps_lib.errors import DivergenceError, InputError
 from cldps_lib.images.files import check_destination
 
 CURVE_POINTS = 100
-LATER_SETTINGS = (
-    "data_contents",
-    "start_contents",
-    "cell",
-    "field",
-    "tones",
-)  # older files lack them
+LATER_SETTINGS = ("data_contents", "start_contents", "cell", "field")  # older files lack them
 FREE = ("warmup", "processes")  # which may change as a run goes on
 
 
