@@ -19,7 +19,7 @@ class Draws:
     device: torch.device
     alike: bool = False  # whether all get one value of each `uniform` draw
 
-    def shared(self) -> "Draws":
+    def shared(self) -> Draws:
         return replace(self, alike=True)
 
     def uniform(self, low: float = 0, high: float = 1) -> Tensor:

@@ -34,7 +34,7 @@ class LocalBlur(NamedTuple):
     log_errors: Tensor  # 2: of the distance that each of those may be off by
 
     @classmethod
-    def from_moments(cls, moments: Tensor) -> "LocalBlur":
+    def from_moments(cls, moments: Tensor) -> LocalBlur:
         """For blurs with these variances down and across, and this covariance, (B, 3, ·, ·)."""
         down, across, both = moments.split(1, 1)
         stretch = torch.cat([across - down, 2 * both], 1)

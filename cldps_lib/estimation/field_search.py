@@ -50,7 +50,7 @@ class Streaks:
     motions: Tensor
     radii: Tensor
 
-    def only(self, cells: Tensor) -> "Streaks":
+    def only(self, cells: Tensor) -> Streaks:
         """With the other cells sharp."""
         return Streaks(self.motions * cells[..., None], self.radii * cells)
 

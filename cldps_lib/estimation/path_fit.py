@@ -43,17 +43,17 @@ class RollingKernel:
     unit: float  # px, of the polynomial's variables
 
     @classmethod
-    def level(cls, kernel: Tensor) -> "RollingKernel":
+    def level(cls, kernel: Tensor) -> RollingKernel:
         """One that does not roll."""
         spread = rms_radius(kernel).item()
         return cls(kernel, kernel.new_zeros(len(POWERS)), max(spread, 0.5))
 
-    def scaled(self, factor: float) -> "RollingKernel":
+    def scaled(self, factor: float) -> RollingKernel:
         """For the picture magnified by `factor`."""
         kernel = resampled(self.kernel, factor, round(factor * len(self.kernel)) + 2 | 1)
         return RollingKernel(trimmed(pruned(kernel, FAINT)), self.terms, factor * self.unit)
 
-    def rolled(self, other: "RollingKernel") -> "RollingKernel":
+    def rolled(self, other: RollingKernel) -> RollingKernel:
         """With the roll of another, which may be at another scale."""
         return replace(self, terms=other.terms)
 
@@ -81,7 +81,7 @@ class RollingKernel:
         slope = jacobian @ fit.gradient(splat(path.weights)).flatten()
         return self.terms - STRIDE * torch.linalg.solve(curvature + ridge, slope)
 
-    def refitted(self, y: Tensor, costs: Sequence[float], reweigh: bool = True) -> "RollingKernel":
+    def refitted(self, y: Tensor, costs: Sequence[float], reweigh: bool = True) -> RollingKernel:
         """After an alternation for each cost of an edge. Only to `reweigh` changes the kernel."""
         best, l0 = replace(self, kernel=F.pad(self.kernel, [2] * 4)), OpenL0Kernel()
         tiles, places = tiles_of(standardised(y), len(best.kernel))
@@ -98,7 +98,7 @@ class RollingKernel:
                 best = best._reweighed(taps, Splat(best.path(taps).points(places), splat.n), fit)
         return best
 
-    def _reweighed(self, taps: Tensor, splat: Splat, fit: KernelFit) -> "RollingKernel":
+    def _reweighed(self, taps: Tensor, splat: Splat, fit: KernelFit) -> RollingKernel:
         def hessian(weights: Tensor) -> Tensor:
             return splat.adjoint(fit.hessian(splat(weights)))
 

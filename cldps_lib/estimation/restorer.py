@@ -34,7 +34,7 @@ class Restorer(Network):
         self.unet = UNet(4 * MAPS, 4 * 3 + 3, widths, depths, context=16)
 
     @classmethod
-    def from_prior(cls, prior: Prior) -> "Restorer":
+    def from_prior(cls, prior: Prior) -> Restorer:
         """One that ignores all that the prior is not shown, and so gives the prior's estimate."""
         restorer = cls(**prior.config)
         for ours, theirs in zip(

@@ -56,7 +56,7 @@ class Region:
     shares: Pixels  # of the result at each pixel of the box: 0 outside, fading in to 1
 
     @classmethod
-    def read(cls, region: RegionLike, height: int, width: int) -> "Region":
+    def read(cls, region: RegionLike, height: int, width: int) -> Region:
         """For an upright picture of this size."""
         if isinstance(region, str | os.PathLike | Image.Image):
             mask = _painted_mask(region, height, width)

@@ -45,7 +45,7 @@ class CameraPath(Operator):
             y = y + weight * F.grid_sample(x, grid, "bilinear", "reflection", align_corners=True)
         return y
 
-    def scaled(self, factor: float) -> "CameraPath":
+    def scaled(self, factor: float) -> CameraPath:
         """For the picture magnified by `factor`."""
         return replace(self, shifts=factor * self.shifts)
 

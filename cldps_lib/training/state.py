@@ -44,7 +44,7 @@ class State:
             return header.get("checkpoint", self.state_path.stem + ".safetensors") == self.path.name
         try:
             *earlier, last = checkpoints.read(self.path)[1]["training"]
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return False
         settings = last.keys() - {"steps", "minutes", "curves", *LATER_SETTINGS, *FREE}
         alike = all(last[name] == header["identity"].get(name) for name in settings)
