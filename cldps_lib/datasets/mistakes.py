@@ -119,15 +119,13 @@ def any_mistakes(
         guess, alike = distorted(sized(kernels), severity, draws), draws.chance(0.94)[:, 0]
         strain = (draws.log_uniform(0.7, 4) - 1)[:, 0] * torch.eye(2, device=draws.device)
         nearer = sized(stretched(kernels, strain))  # the same blur, at another depth
-        round_ = (kernels * kernels.rot90(1, (1, 2))).sum((1, 2)) > 0.98 * kernels.square().sum(
-            (1, 2)
-        )
-        real = nearer.where(draws.chance(0.3)[:, 0] & round_[:, None, None], sized(kernels))
+        turned, own = ((kernels * k).sum((1, 2), True) for k in (kernels.rot90(1, (1, 2)), kernels))
+        real = nearer.where(draws.chance(0.3)[:, 0] & (turned > 0.98 * own), sized(kernels))
         real = real.where(alike, sized(unrelated))
         believed, light = Convolution(guess), blurred(Convolution(real), as_light(scene, gamma))
         shape = outline(draws, scene.shape[-1]) * draws.chance(0.17)
-        own = Convolution(nearer.where(draws.chance(0.75)[:, 0], sized(unrelated)))
-        layer = blurred(own, torch.cat([shape, shape * as_light(subject, gamma)], 1))
+        other = Convolution(nearer.where(draws.chance(0.75)[:, 0], sized(unrelated)))
+        layer = blurred(other, torch.cat([shape, shape * as_light(subject, gamma)], 1))
         light, scene = light * (1 - layer[:, :1]) + layer[:, 1:], scene.lerp(subject, shape)
         scene = _registered(scene, real.where(alike, guess), guess)
     y, implied = (as_seen(z, gamma) for z in (light, blurred(believed, as_light(scene, gamma))))

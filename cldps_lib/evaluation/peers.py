@@ -57,7 +57,9 @@ def _score(solver: Solver, examples: Sequence[Example]) -> Score:
     with seeded(1):
         results = [solver(y, own).detach().float().nan_to_num() for _, y, own in examples]
     spent = (time.perf_counter() - start) / len(examples)
-    return Score(statistics.fmean(map(psnr, results, (x for x, _, _ in examples))), spent)
+    return Score(
+        statistics.fmean(map(psnr, results, (x for x, _, _ in examples), strict=True)), spent
+    )
 
 
 def _tuned(
