@@ -6,6 +6,7 @@ LPIPS, FID and KID download their networks from huggingface.co on first use.
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,10 @@ def _lpips_network(device: torch.device) -> nn.Module:
     import timm
 
     # The library's own VGG comes from another host. Without this load, its scores are nonsense.
-    network = library.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    network = library.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+    # Its heads are in a format that PyTorch only unpickles. They are as trusted as its own code.
+    heads = Path(library.__file__).parent / "weights/v0.1/vgg.pth"
+    network.load_state_dict(torch.load(heads, "cpu", weights_only=False), strict=False)
     vgg = timm.create_model("vgg16.tv_in1k", pretrained=True).features.state_dict()
     network.net.load_state_dict({k: vgg[k.split(".", 1)[1]] for k in network.net.state_dict()})
     network.net = _Remembering(network.net.to(memory_format=torch.channels_last))
