@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import papermill
@@ -78,10 +79,9 @@ def names(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("block", SHELL)
+@mock.patch.dict(benchmark.ENTRIES, {"input": "input"}, clear=True)  # which restores their order
 def test_a_shell_block_runs(block, names, command, monkeypatch):
     """What installs or takes minutes is checked only for the names that it uses."""
-    for name in benchmark.ENTRIES.keys() - {"input"}:
-        monkeypatch.delitem(benchmark.ENTRIES, name)
     for words in SHELL[block]:
         if words[0] == "torchrun":  # as one process; test_distributed starts several
             launch = get_args_parser().parse_args(words[1:])
