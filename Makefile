@@ -39,6 +39,8 @@ test: $(DEV)
 test-fast: $(DEV)
 	HF_HUB_OFFLINE=1 $(PYTEST) -m 'not slow and not hub and not browser and not install and not paper'
 
+# The hub client overflows on a timeout above 2³¹ ms, so a longer one must not be inherited.
+test-hub test-paper: export HF_HUB_ETAG_TIMEOUT = 1000000
 test-hub: $(DEV)
 	$(PYTEST) -m hub
 
