@@ -21,9 +21,7 @@ FIELD_ERROR, FIELD_STEPS = 0.02, 3  # a field is rough: its model-error std, and
 BOKEH = 0.012  # of the picture's side: a background with wider discs was meant to be soft
 # The nats that a field needs over each rival. A path that is hardly better has fitted the subjects.
 MARGINS: dict[type, float] = {NoneType: 0.15, Convolution: 0.05, CameraPath: -0.035}
-SHAKE_MARGIN = (
-    0.135  # over a kernel, if the detector is sure of a shake: that kernel is still rough
-)
+SHAKE_MARGIN = 0.135  # over the kernel of a sure shake, which is still rough
 VETO = 0.05  # nats by which no blur must beat a cell's own
 SHARP_STREAK, SHARP_DISC = 2.0, 1.3  # px: a cell with less than both is sharp
 LONGEST, WIDEST = 48.0, 12.0  # px, of a streak and of a disc's radius
@@ -148,8 +146,10 @@ def find_field(
     # A kernel much narrower than an uneven field fits only the sharpest part of the picture.
     narrow = spread < widths.median() * min(0.6 + found.unevenness(), 0.9)
     if rival and isinstance(blur, Convolution):
-        doubtful = narrow or (free and not found.moving())
-        needed = SHAKE_MARGIN if shaken else -MARGINS[NoneType] if doubtful else needed
+        if shaken:
+            needed = SHAKE_MARGIN
+        elif narrow or (free and not found.moving()):
+            needed = -MARGINS[NoneType]
     if (own - other).mean() < needed:
         return None
     return found if marked else found.only(~_intended(found, y))
