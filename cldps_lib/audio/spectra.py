@@ -6,7 +6,7 @@ A state is real, (B, 2, BINS, frames), holding the spectrum's real and imaginary
 import torch
 from torch import Tensor
 
-from cldps_lib.nn import alike
+from cldps_lib.nn import alike, overlap_add
 
 RATE, WINDOW, HOP = 16000, 512, 128
 BINS = WINDOW // 2 + 1
@@ -27,22 +27,14 @@ def analyse(sound: Tensor) -> Tensor:
     return spectra * _emphasis(sound)
 
 
-def _overlap_add(frames: Tensor) -> Tensor:
-    """The sum (B, samples) of frames (B, count, WINDOW) that start HOP apart."""
-    hops = frames.split(HOP, 2)
-    total = frames.new_zeros(len(frames), frames.shape[1] + len(hops) - 1, HOP)
-    for late, hop in enumerate(hops):
-        total[:, late : late + frames.shape[1]] += hop
-    return total.flatten(1)
-
-
 def synthesise(spectra: Tensor, samples: int) -> Tensor:
     """The inverse of `analyse`. Unlike `torch.istft`, it does not wait for a GPU."""
     window = torch.hann_window(WINDOW, **alike(spectra.real))
     frames = torch.fft.irfft((spectra / _emphasis(spectra)).mT) * window
-    cover = _overlap_add(window.square().expand(1, *frames.shape[1:]))
+    covers = window.square().expand(1, *frames.shape[1:])
+    sound, cover = (overlap_add(z[..., None], HOP)[..., 0] for z in (frames, covers))
     kept = slice(WINDOW // 2, WINDOW // 2 + samples)
-    return _overlap_add(frames)[:, kept] / cover[:, kept]
+    return sound[:, kept] / cover[:, kept]
 
 
 def consistent(spectra: Tensor) -> Tensor:

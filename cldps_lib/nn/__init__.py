@@ -19,6 +19,7 @@ from cldps_lib.nn.filters import (
     downscale,
     inpainted,
     laplacian,
+    overlap_add,
     pad_reflect,
     pad_to_multiple,
     per_picture,

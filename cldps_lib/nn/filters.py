@@ -58,6 +58,15 @@ def ramp_window(shape: Sequence[int], width: float, like: Tensor) -> Tensor:
     return torch.outer(*((torch.minimum(r, r.flip(0)) / width).clamp(max=1) for r in ramps))
 
 
+def overlap_add(pieces: Tensor, hop: int) -> Tensor:
+    """Pieces (…, count, size, ·), which begin `hop` apart, as (…, length, ·)."""
+    count, size = pieces.shape[-3:-1]
+    total = pieces.new_zeros(*pieces.shape[:-3], count + (size - 1) // hop, hop, pieces.shape[-1])
+    for i, part in enumerate(pieces.split(hop, -2)):
+        total[..., i : i + count, : part.shape[-2], :] += part
+    return total.flatten(-3, -2)[..., : (count - 1) * hop + size, :]
+
+
 def laplacian(x: Tensor) -> Tensor:
     """∇ᵀ∇x, the negative Laplacian, which flattens a photo's spectrum."""
     down, across = F.pad(x.diff(dim=2), (0, 0, 1, 1)), F.pad(x.diff(dim=3), (1, 1))

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cldps_lib.nn import reflect
+from cldps_lib.nn import overlap_add, reflect
 from cldps_lib.operators.fourier import fft_size
 from cldps_lib.operators.polar import Shape
 
@@ -15,15 +15,6 @@ from cldps_lib.operators.polar import Shape
 def grid_of(shape: Sequence[int], cell: float) -> Shape:
     """How many rows and columns of cells of about `cell` px a frame has."""
     return max(round(shape[0] / cell), 1), max(round(shape[1] / cell), 1)
-
-
-def _overlap_add(pieces: Tensor, hop: int) -> Tensor:
-    """Pieces (…, count, size, ·), which begin `hop` apart, as (…, length, ·)."""
-    count, size = pieces.shape[-3:-1]
-    total = pieces.new_zeros(*pieces.shape[:-3], count + (size - 1) // hop, hop, pieces.shape[-1])
-    for i, part in enumerate(pieces.split(hop, -2)):
-        total[..., i : i + count, : part.shape[-2], :] += part
-    return total.flatten(-3, -2)[..., : (count - 1) * hop + size, :]
 
 
 class Cells:
@@ -65,8 +56,8 @@ class Cells:
         return x.unfold(-2, self.size[0], self.hops[0]).unfold(-2, self.size[1], self.hops[1])
 
     def _added(self, patches: Tensor) -> Tensor:
-        strips = _overlap_add(patches[..., None].transpose(-4, -3), self.hops[1])
-        return _overlap_add(strips[..., 0], self.hops[0])
+        strips = overlap_add(patches[..., None].transpose(-4, -3), self.hops[1])
+        return overlap_add(strips[..., 0], self.hops[0])
 
     def join(self, patches: Tensor) -> Tensor:
         """The sum of patches within the frame."""
