@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -131,3 +132,12 @@ def test_a_sweep_survives_processes_that_round_differently(tmp_path):
     (tmp_path / "unlike.py").write_text(UNLIKE)
     torchrun(tmp_path / "unlike.py", tmp_path / "out")
     assert len(read_table(tmp_path / "out/results.csv")) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has workers")
+def test_the_examples_that_workers_made_hold_no_files_open():
+    stream = Stream(lambda rng: torch.tensor(rng.random()), 0, 200, workers=1)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    assert len(stream.draw(0, np.random.default_rng(0))) == 200
+    assert len(list(Path("/proc/self/fd").iterdir())) < before + 50
+    stream.close()

@@ -5,6 +5,7 @@ a step's batch is the same after resuming, and with any number of processes or w
 """
 
 import math
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -46,19 +47,12 @@ class Stream(Dataset[Any]):
     def _load_from(self, first: int) -> Iterator[tuple[Number, Any]]:
         places = own(range(self.batch))
         numbers = ((n, place) for n in count(first) for place in places)
-        options: dict[str, Any] = {"multiprocessing_context": "fork", "collate_fn": tuple}
+        # Pickled, since each tensor in shared memory would hold a file open while it is kept.
+        options: dict[str, Any] = {"multiprocessing_context": "fork", "collate_fn": pickle.dumps}
         options["generator"] = torch.Generator()  # or starting would use up one of the step's draws
         ahead = max(2 * len(places) // self.workers, 2)
-        return iter(
-            DataLoader(
-                self,
-                None,
-                sampler=numbers,
-                num_workers=self.workers,
-                prefetch_factor=ahead,
-                **options,
-            )
-        )
+        options |= {"num_workers": self.workers, "prefetch_factor": ahead}
+        return map(pickle.loads, DataLoader(self, None, sampler=numbers, **options))
 
     def _example(self, number: Number, oldest: int) -> Any:
         if self.workers and self._ahead is None and sys.platform == "linux":  # where fork is safe
