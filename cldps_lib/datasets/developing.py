@@ -65,7 +65,7 @@ def like_jpeg(y: Tensor, quality: Tensor) -> Tensor:
 
 
 def developed(y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-    """Square pictures with noise, which a camera may have smoothed, in 8 bits or as JPEGs.
+    """Square pictures with noise, which a camera may smooth or sharpen, in 8 bits or as JPEGs.
 
     They have three channels, which are equal in some. The noise's std comes with them.
     """
@@ -73,5 +73,7 @@ def developed(y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
     smooth = draws.smooth(3, side, round(side * draws.rng.uniform(0.5, 0.9)))
     noise, grey = smooth.where(draws.chance(0.2), draws.normal(3, side, side)), draws.chance(0.12)
     y = (y.mean(1, keepdim=True) + std * noise[:, :1]).where(grey, y + std * noise).clamp(0, 1)
+    halo = y - F.avg_pool2d(y, 3, 1, 1, count_include_pad=False)
+    y = (y + halo * draws.uniform(0, 0.8) * draws.chance(0.12)).clamp(0, 1)
     y = like_jpeg(y, draws.uniform(72, 98)).where(draws.chance(0.4), y)
     return (255 * y).round() / 255, std * (1 + grey * (3**0.5 - 1))

@@ -52,9 +52,11 @@ def _shaken(scenes: Tensor, kernels: Tensor, draws: Draws) -> list[Tensor]:
     )
     light = middle + (right - middle) * axis.relu() + (left - middle) * (-axis).relu()
     y, std = developed(as_seen(light, gamma), draws)
-    pairs = torch.stack([F.pad(x, frame).clamp(max=1.5).mean(1), y.mean(1)], 1)
-    noise = (std / 12**0.5 * (0.3 * draws.normal() - 0.1).exp()).clamp(min=1.5e-3)
-    return [downscale(pairs, 2), resampled(kernels, 0.5, TAPS), noise.flatten()]
+    x, y = (downscale(z.mean(1, keepdim=True), 2) for z in (F.pad(x, frame).clamp(max=1.5), y))
+    more = draws.uniform(0, 0.015) * draws.chance(0.15)  # a small photo is not shrunk first
+    pairs = torch.cat([x, y + more * draws.normal(*y.shape[1:])], 1)
+    noise = (std / 12**0.5).hypot(more) * (0.3 * draws.normal() - 0.1).exp()
+    return [pairs, resampled(kernels, 0.5, TAPS), noise.clamp(min=1.5e-3).flatten()]
 
 
 def _moved(x: Tensor, moves: Tensor) -> Tensor:
