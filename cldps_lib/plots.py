@@ -1,4 +1,4 @@
-"""Figures that several notebooks draw."""
+"""Figures that several notebooks draw. Only charts import seaborn, which takes a second."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -174,6 +173,8 @@ def lines(
     table: pd.DataFrame, x: str, ys: Sequence[str], log_x: bool = False, **style: Any
 ) -> Figure:
     """A panel for each of `ys`: its mean against x, in a band of one standard error."""
+    import seaborn as sns
+
     figure, axes = plt.subplots(1, len(ys), figsize=(3.8 * len(ys) + 1, 3), squeeze=False)
     for ax, y in zip(axes[0], ys, strict=True):
         sns.lineplot(table, x=x, y=y, ax=ax, legend=y == ys[-1], **{"errorbar": "se"} | style)
@@ -198,6 +199,8 @@ def changes(table: pd.DataFrame, label: str) -> Figure:
 
 def shares(values: Tensor, titles: Sequence[str]) -> Figure:
     """Small tables (n, rows, columns) of numbers from 0 to 1."""
+    import seaborn as sns
+
     figure, axes = plt.subplots(1, len(titles), figsize=(2.4 * len(titles), 2.4))
     style = {"vmin": 0, "vmax": 1, "annot": True, "fmt": ".2f", "cbar": False, "square": True}
     for ax, title, table in zip(axes, titles, values, strict=True):
@@ -216,6 +219,8 @@ def angles(table: pd.DataFrame, hue: str) -> Figure:
 
 def ratios(table: pd.DataFrame) -> Figure:
     """CL-DPS's figure 4: the denominator's share of the gradient, and the paper's range."""
+    import seaborn as sns
+
     figure, (left, right) = plt.subplots(1, 2, figsize=(8.5, 3))
     sns.histplot(table, x="ratio", hue="sum", bins=40, ax=left)
     quartiles = {"estimator": "median", "errorbar": ("pi", 50)}
@@ -238,6 +243,8 @@ def trajectories(*trails: Sequence[tuple[Tensor, Tensor, float]], count: int = 6
 
 def gain_and_cost(table: pd.DataFrame, value: str, title: str) -> Figure:
     """A line for each method: the mean of `value` with its standard error, and the median time."""
+    import seaborn as sns
+
     order = table.groupby("method")[value].mean().sort_values(ascending=False).index
     figure, axes = plt.subplots(1, 2, figsize=(7, 0.9 + 0.24 * len(order)), sharey=True)
     sns.barplot(table, x=value, y="method", order=order, errorbar="se", ax=axes[0])

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-import seaborn as sns
 from IPython import get_ipython
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
@@ -27,6 +26,15 @@ from cldps_lib.recipes import train_recipe
 RESULTS = Path(cldps_lib.__file__).parent.parent / "data" / "results"  # the committed tables
 if not RESULTS.with_name("voice.flac").exists():  # an installed package carries a copy
     RESULTS = Path(cldps_lib.__file__).parent / "data" / "results"
+COLOUR_BLIND = ("#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc", "#ca9161", "#949494")
+STYLE = {
+    "axes.prop_cycle": plt.cycler(color=COLOUR_BLIND),
+    "figure.dpi": 100,
+    "figure.constrained_layout.use": True,
+    "image.cmap": "magma",
+    "legend.frameon": True,
+    "lines.markeredgewidth": 1,
+}
 SMOKE = "**This is a smoke run. It only proves that the code runs: its numbers mean nothing.**"
 
 
@@ -77,8 +85,7 @@ class Workbook:
         self.runs = self.root / "runs" / name
         self.figures = self.root / "figures" / ("" if storing else f"{run or scale}-run")
         self.mode = PRIVATE if own else SHARED
-        sns.set_theme(context="paper", style="ticks", palette="colorblind")
-        plt.rcParams.update({"figure.constrained_layout.use": True, "figure.dpi": 100})
+        plt.style.use(["seaborn-v0_8-ticks", "seaborn-v0_8-paper", STYLE])
 
     def pick[T](self, smoke: T, cpu: T, paper: T) -> T:
         """The value for this run's scale."""
