@@ -23,7 +23,7 @@ from cldps_lib.estimation.field_estimator import FieldEstimator
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.images.files import PathLike, file_sha
-from cldps_lib.nn import seeded
+from cldps_lib.nn import inherit, seeded
 from cldps_lib.nn.settings import Count, Natural, Rate, Share, Weight, checked
 from cldps_lib.training import Task, TrainingConfig, train
 from cldps_lib.training.classification import BlurClassification
@@ -45,14 +45,20 @@ Setup = tuple[Task, TrainingConfig]
 
 
 def _begin[N: Network](network: type[N], start: Start, wider: float = 1, **config: Any) -> N:
-    """The checkpoint `start`, or a new network whose widths are `wider` times the usual ones."""
-    if start:
-        return checkpoints.load(start, network).requires_grad_(True)
+    """The checkpoint `start`, or else a new network, with its widths multiplied by `wider`."""
+    earlier = checkpoints.load(start, network).requires_grad_(True) if start else None
+    if earlier and (wider <= 1 or network not in (Prior, KernelEstimator)):
+        return earlier
     defaults = {name: p.default for name, p in inspect.signature(network).parameters.items()}
+    config = dict(earlier.config) if earlier else config
     for name, usual in (defaults | config).items():
         if "width" in name and wider != 1:
             config[name] = (8 * np.ceil(wider * np.array(usual) / 8)).astype(int).tolist()
-    return network(**config)
+    wide = network(**config)
+    if earlier:
+        inherit(wide, earlier)
+        wide.history = earlier.history
+    return wide
 
 
 def _seed(config: TrainingConfig, network: Network) -> int:
@@ -224,10 +230,17 @@ def restorer(
     field: PathLike = SHIPPED / "field.safetensors",
     batch: Count = 8,
     size: Side = 96,
+    widths: Levels | None = None,
 ) -> Setup:
     """blurfit's restorer, from the checkpoint `start` or else from the prior that it works with."""
     denoiser = checkpoints.load(prior, Prior)
-    network = _begin(Restorer, start) if start else Restorer.from_prior(denoiser)
+    earlier = checkpoints.load(start, Restorer) if start else denoiser
+    own, wanted = earlier.config["widths"], widths or earlier.config["widths"]
+    if len(wanted) != len(own) or np.less(wanted, own).any():
+        raise InputError(f"The widths must be as many as those of its start, and no less: {own}.")
+    network = Restorer(wanted, earlier.config["depths"])
+    inherit(network, earlier)
+    network.history = earlier.history if start else []
     estimator = checkpoints.load(field, FieldEstimator)
     task = Restoring(network, denoiser, estimator, photos, batch, size, _seed(config, network))
     return task, replace(config, lr=4e-4, weight_decay=0.1, warmup=100)

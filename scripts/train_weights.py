@@ -1,7 +1,8 @@
 """Retrain every shipped network from its recipe, within one budget: make weights.
 
-Each goes on from the shipped weights, or starts anew if it is to be `wider`. Results go to
-OUTPUT/weights, under the shipped files' names. Running it again resumes.
+Each goes on from the shipped weights. To be `wider`, the prior and the tracer gain channels, the
+restorer begins as that prior, and the others start anew. Results go to OUTPUT/weights, under
+the shipped files' names. Running it again resumes.
 """
 
 from pathlib import Path
@@ -48,8 +49,11 @@ def _start(run: Run, made: dict[str, Path], wider: float) -> dict[str, Any]:
         return {}
     if run.file in made:
         return {"start": made[run.file]}
+    shipped = {"start": checkpoints.SHIPPED / f"{run.file}.safetensors"}
     if wider == 1 or run.recipe == "kernels":
-        return {"start": checkpoints.SHIPPED / f"{run.file}.safetensors"}
+        return shipped
+    if wider > 1 and run.recipe in ("prior", "tracer"):
+        return shipped | {"wider": wider}
     return {} if run.recipe == "restorer" else {"wider": wider}  # that begins as the prior
 
 

@@ -17,6 +17,7 @@ from cldps_lib.estimation.fit import LIGHT, Fit
 from cldps_lib.estimation.restorer import Restorer, draft
 from cldps_lib.estimation.selection import with_tone_curve
 from cldps_lib.evaluation import psnr, simulate
+from cldps_lib.nn import inherit
 from cldps_lib.operators import Capture, Convolution, Exposure, line_kernel, shake_kernel
 from cldps_lib.operators.camera import jpeg
 
@@ -40,7 +41,8 @@ def measured(blur, x):
 def test_a_new_restorer_gives_its_priors_estimate(sharp):
     prior = load(SHIPPED / "prior.safetensors", Prior)
     maps, facts, *_ = draft(prior, measured(SHAKE, sharp), Fit(SHAKE, 0.005, None, 0.01), 2)
-    ours = Restorer.from_prior(prior)(maps, facts)
+    inherit(new := Restorer(**prior.config), prior)
+    ours = new(maps, facts)
     assert psnr(ours + 1e-5, prior(maps[:, :3], facts[0, 0])) > 55
 
 

@@ -1,6 +1,7 @@
 import math
 import shutil
 import signal
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ from cldps_lib.contrastive import load_encoder
 from cldps_lib.datasets.corpus import Corpus
 from cldps_lib.datasets.photos import Photos
 from cldps_lib.diffusion import Prior
-from cldps_lib.recipes import train_recipe
+from cldps_lib.estimation.kernel_estimator import first_guess
+from cldps_lib.estimation.restorer import FACTS
+from cldps_lib.recipes import RECIPES, train_recipe
 from cldps_lib.training import Task, TrainingConfig, train
 from cldps_lib.training.denoising import Denoising
 from cldps_lib.training.toy import toy_encoder
@@ -283,3 +286,24 @@ def test_the_priors_size_is_a_setting(photos, tmp_path):
     )
     with pytest.raises(InputError, match="as many"):
         train_recipe("prior", photos, tmp_path / "b", 1, widths=[8, 16])
+
+
+@pytest.mark.parametrize("name", ["prior", "tracer", "restorer"])
+def test_a_widened_network_begins_where_its_start_ended(name, photos):
+    start = checkpoints.SHIPPED / f"{name}.safetensors"
+    wider = {"widths": (96, 136, 192, 200)} if name == "restorer" else {"wider": 1.5}
+    setup = partial(RECIPES[name], Photos(photos), TrainingConfig(1), start)
+    narrow, wide = setup()[0].network, setup(**wider)[0].network
+    y = torch.rand(1, 16, 64, 64)
+    inputs = {
+        "prior": (y[:, :3], 0.1),
+        "tracer": (y[:, :1], torch.tensor([0.01]), first_guess(y), 0),
+        "restorer": (y / 10, torch.rand(1, FACTS) / 10),
+    }[name]
+    torch.testing.assert_close(wide(*inputs)[0], narrow(*inputs)[0], atol=2e-3, rtol=0)
+    assert wide.history == narrow.history and wide.config != narrow.config
+
+
+def test_a_restorer_cannot_be_narrower_than_its_start(photos, tmp_path):
+    with pytest.raises(InputError, match="no less"):
+        train_recipe("restorer", photos, tmp_path / "a", 1, widths=(8, 8, 8, 8))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from cldps_lib.checkpoints import Network
 from cldps_lib.diffusion.guidance import Callback, watched
 from cldps_lib.diffusion.plug_and_play import CLIPPED, DataStep, Likelihood, data_guided, solved
-from cldps_lib.diffusion.prior import Denoiser, Prior, two_bands
+from cldps_lib.diffusion.prior import Denoiser, two_bands
 from cldps_lib.estimation.fit import Fit
 from cldps_lib.nn import UNet, mixed_precision, pad_to_multiple
 from cldps_lib.operators import Convolution, Field, Operator, PolarBlur
@@ -32,16 +32,6 @@ class Restorer(Network):
         super().__init__(widths=list(widths), depths=list(depths))
         self.embed = nn.Sequential(nn.Linear(FACTS, 16), nn.SiLU(), nn.Linear(16, 16))
         self.unet = UNet(4 * MAPS, 4 * 3 + 3, widths, depths, context=16)
-
-    @classmethod
-    def from_prior(cls, prior: Prior) -> Restorer:
-        """One that ignores all that the prior is not shown, and so gives the prior's estimate."""
-        restorer = cls(**prior.config)
-        for ours, theirs in zip(
-            restorer.state_dict().values(), prior.state_dict().values(), strict=True
-        ):
-            ours.zero_()[tuple(map(slice, theirs.shape))] = theirs
-        return restorer
 
     def forward(self, maps: Tensor, facts: Tensor) -> Tensor:
         """Pictures (B, 3, H, W), from what a `Draft` has."""

@@ -30,4 +30,4 @@ from cldps_lib.nn.filters import (
     sine_window,
 )
 from cldps_lib.nn.tiling import even_size, starts, tiled, tiles
-from cldps_lib.nn.unet import Block, UNet, gated, voted, zeroed
+from cldps_lib.nn.unet import Block, UNet, gated, inherit, voted, zeroed

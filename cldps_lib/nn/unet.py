@@ -38,6 +38,22 @@ class Block(nn.Module):
         return h + self.mix(gated(self.conv(h), self.shift(context)[..., None, None]))
 
 
+def inherit(wide: nn.Module, narrow: nn.Module) -> None:
+    """Make a network of U-Nets compute what a narrower one of the same depth does.
+
+    Its further channels keep their random weights, and nothing that the narrow one has reads them.
+    """
+    gates = [block.conv for block in wide.modules() if isinstance(block, Block)]
+    for ours, theirs in zip(wide.modules(), narrow.modules(), strict=True):
+        pairs = zip(ours.parameters(False), theirs.parameters(False), strict=True)
+        for new, old in ((a.detach(), b.detach()) for a, b in pairs):
+            if isinstance(ours, nn.ConvTranspose2d) and new.ndim > 1:
+                new, old = new.transpose(0, 1), old.transpose(0, 1)  # outputs first
+            halves = 1 + (ours in gates)
+            for part, kept in zip(new.chunk(halves), old.chunk(halves), strict=True):
+                part[: len(kept)].zero_()[tuple(map(slice, kept.shape))] = kept
+
+
 def voted(h: Tensor, place: Tensor, blocks: nn.ModuleList, votes: nn.ModuleList) -> Tensor:
     """Blocks that also see the means and first moments of h over `place` (·, 2, H, W), in ±1.
 
