@@ -13,7 +13,7 @@ from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets.developing import as_light, as_seen
 from cldps_lib.datasets.samples import sample_pictures
 from cldps_lib.diffusion import load_prior
-from cldps_lib.diffusion.plug_and_play import Likelihood, conjugate_gradients, iterates
+from cldps_lib.diffusion.plug_and_play import Likelihood, iterates
 from cldps_lib.estimation import restoration, selection
 from cldps_lib.estimation.classification import classify
 from cldps_lib.estimation.classifier import KINDS, Detector
@@ -25,6 +25,7 @@ from cldps_lib.evaluation import aligned_psnr, psnr, registered_psnr, simulate
 from cldps_lib.images.pictures import to_pixels, to_tensor
 from cldps_lib.methods import blurfit
 from cldps_lib.nn import resize
+from cldps_lib.nn.solvers import conjugate_gradients
 from cldps_lib.operators import (
     Capture,
     Convolution,

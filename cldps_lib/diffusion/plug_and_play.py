@@ -6,19 +6,17 @@ two or three iterations, however little of the scene was seen.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cldps_lib.diffusion.prior import Denoiser
 from cldps_lib.diffusion.samplers import Noise
 from cldps_lib.nn import dihedral, undo_dihedral
+from cldps_lib.nn.solvers import Map, conjugate_gradients
 from cldps_lib.operators import Planned
-
-Map = Callable[[Tensor], Tensor]
 
 PRIOR_WEIGHT = 0.21  # against the data, where a Gaussian model of the prior's error has 1
 CHROMA = 6.0  # how much noisier than the brightness a camera's colours count, in variance
@@ -26,26 +24,6 @@ TOE = 0.08  # light is (x + TOE)^γ, which keeps a slope in the blacks, as sRGB 
 BRIGHTEST = 2.0  # of a scene: a lamp is whiter than white
 DRAW_STEPS = 8  # calls of the prior for each sample
 CLIPPED = 0.98  # a pixel above this says only that there was at least so much light
-
-
-def conjugate_gradients(
-    apply: Map, precondition: Map, b: Tensor, u: Tensor | None, steps: int
-) -> Tensor:
-    """Improve u, or 0, as a solution of apply(u) = b, for each picture of a batch.
-
-    `precondition` is roughly the inverse.
-    """
-    u, residual = (torch.zeros_like(b), b.clone()) if u is None else (u.clone(), b - apply(u))
-    direction, before, each = torch.zeros_like(b), b.new_ones(()), (1, 2, 3)
-    for _ in range(steps):
-        scaled = precondition(residual)
-        size = (residual * scaled).sum(each, keepdim=True)
-        direction, before = scaled.addcmul(direction, size / (before + 1e-30)), size
-        moved = apply(direction)
-        stride = torch.where(size > 1e-12, size / (direction * moved).sum(each, keepdim=True), 0)
-        u.addcmul_(direction, stride)
-        residual.addcmul_(moved, -stride)
-    return u
 
 
 @dataclass(frozen=True)

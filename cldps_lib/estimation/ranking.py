@@ -48,9 +48,9 @@ class Verdict(NamedTuple):
     support: float  # its log-likelihood over no blur's, in nats a frequency
 
 
-def _cartoon_terms(canvas: Canvas, kernels: Tensor) -> Tensor:
+def _cartoon_terms(canvas: Canvas, kernels: Tensor, scene: Tensor) -> Tensor:
     """For pictures with few edges: the logs of their squared and absolute residuals, and edges."""
-    cartoon = L0Kernel().cartoon(canvas, canvas.extended(), kernels, EDGE_COST)
+    cartoon = L0Kernel().cartoon(canvas, canvas.invert(scene), kernels, EDGE_COST)
     left = edges_of(canvas.y - canvas.blurred(cartoon, kernels)[canvas.frame])[..., :-1, :-1]
     edges = edges_of(cartoon).square().sum(0)[canvas.frame]
     count = (edges / (edges + 1e-3)).mean() + 1e-4
@@ -61,19 +61,22 @@ def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: Tensor) -> Tensor:
     """A cartoon's terms, the share of frequencies passed, and the edges' negentropy."""
     otf, frame = to_otf(kernel[None], canvas.size), canvas.frame
     gain = otf.conj() / (power(otf) + ridge * gradient_power(canvas.size, kernel))
-    wiener = canvas.invert(canvas.wiener(otf, gain, gain * canvas.transform(canvas.extended())))
+    scene = canvas.scene(otf)
+    wiener = canvas.invert(gain * canvas.completed(otf * scene))
     edges = edges_of(wiener).square().sum(0)[frame][..., 8:-8, 8:-8] + 1e-12
     negentropy = (edges.mean().log() - (edges + 0.03 * edges.mean()).log().mean()) / 2
     freedom = (otf * gain).real.mean()
-    return torch.cat([_cartoon_terms(canvas, kernel[None]), torch.stack([freedom, negentropy])])
+    cartoon = _cartoon_terms(canvas, kernel[None], scene)
+    return torch.cat([cartoon, torch.stack([freedom, negentropy])])
 
 
 def cartoon_score(tiles: Tensor, kernels: Tensor) -> float:
     """The part of a ranking's score that needs no spectrum, for grey tiles with a kernel each."""
     canvas = Canvas(tiles, kernels.shape[-1])
-    passed = power(to_otf(kernels, canvas.size))
+    otf = to_otf(kernels, canvas.size)
+    passed, residual = power(otf), _cartoon_terms(canvas, kernels, canvas.scene(otf))[0]
     freedom = (passed / (passed + 0.005 * gradient_power(canvas.size, tiles))).mean()
-    return -(RESIDUAL * _cartoon_terms(canvas, kernels)[0] + FREEDOM * freedom).item()
+    return -(RESIDUAL * residual + FREEDOM * freedom).item()
 
 
 def rank_kernels(

@@ -4,7 +4,7 @@ A photo's edge pixels hold light from outside the frame. So the sharp picture li
 with a margin all round, where convolution can be circular, and y is the part of it that was seen.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from cldps_lib.nn import alike, pad_reflect
+from cldps_lib.nn import alike, pad_reflect, power
+from cldps_lib.nn.solvers import conjugate_gradients
 
 
 def to_otf(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -84,6 +85,26 @@ class Canvas:
             fade = (2 * (torch.arange(margin, **alike(x)) + 0.5) / max(margin, 1) - 0.5).clamp(0, 1)
             x = torch.cat([x, wide[..., size:].lerp(wide[..., :margin], fade)], -1).mT
         return x.roll(self.corner, (-2, -1))
+
+    @cached_property
+    def _mirrored(self) -> Tensor:
+        return self.transform(self.extended())
+
+    def scene(self, otf: Tensor) -> Tensor:
+        """The spectrum of a canvas that a blur turns into y, roughly the nearest to y mirrored.
+
+        A margin that no scene could have left makes a long kernel ring across the whole picture,
+        and `wiener` would need many rounds to mend it.
+        """
+        (height, width), (top, left), passed = self.y.shape[-2:], self.corner, power(otf)
+
+        def within(gain: Tensor) -> Callable[[Tensor], Tensor]:
+            return lambda u: convolve(u, gain, self.size)[..., :height, :width]
+
+        residual = self.y - self.invert(otf * self._mirrored)[self.frame]
+        apply, precondition = within(passed + 0.003), within(1 / (passed + 0.03))
+        u = conjugate_gradients(apply, precondition, residual, None, 2)
+        return self._mirrored + otf.conj() * self.transform(F.pad(u, (left, 0, top, 0)))
 
     def blurred(self, x: Tensor, kernel: Tensor) -> Tensor:
         """A canvas x, circularly convolved with kernels (B, n, n)."""
