@@ -2,13 +2,18 @@ import numpy as np
 import pytest
 import torch
 
+from cldps_lib.checkpoints import SHIPPED, load
 from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.estimation.kernel_estimator import KernelEstimator
+from cldps_lib.estimation.kernel_search import learnt_kernels
 from cldps_lib.estimation.noise import estimate_noise, processed
 from cldps_lib.estimation.outliers import outliers
 from cldps_lib.estimation.polar_search import polar_fit
 from cldps_lib.estimation.ranking import local_evidence, rank_kernels
-from cldps_lib.nn import inpainted
+from cldps_lib.evaluation import psnr
+from cldps_lib.nn import inpainted, power
 from cldps_lib.operators import (
+    Canvas,
     Capture,
     Convolution,
     Rotation,
@@ -16,7 +21,9 @@ from cldps_lib.operators import (
     disc_kernel,
     line_kernel,
     shake_kernel,
+    to_otf,
 )
+from cldps_lib.operators.resampling import rms_radius
 
 SHARP = sample_pictures(1)["astronaut"]
 
@@ -41,6 +48,27 @@ def test_the_true_kernel_ranks_first():
     best, support = rank_kernels(measured(Convolution(true)), rivals, 0.01, [1] * 4)
     assert best == 2
     assert support > 0.3
+
+
+def test_a_scenes_margin_keeps_a_long_kernel_from_ringing():
+    kernel = line_kernel(41, 30, 43).float()
+    x, y = (z[..., 24:-24, 24:-24] for z in (SHARP, Convolution(kernel)(SHARP)))
+    canvas = Canvas(y, len(kernel))
+    otf = to_otf(kernel[None], canvas.size)
+    gain = otf.conj() / (power(otf) + 0.005 * canvas.gradient_power)
+    mirrored, explained = (
+        psnr(canvas.invert(gain * canvas.completed(otf * start))[canvas.frame], x)
+        for start in (canvas.transform(canvas.extended()), canvas.scene(otf))
+    )
+    assert explained > mirrored + 2
+
+
+def test_a_shake_too_long_for_half_size_is_learnt_at_a_third():
+    x, true = sample_pictures(1, 448)["astronaut"], line_kernel(80, 0, 83).float()
+    y = Convolution(true)(x)[..., 24:-24, 24:-24]
+    found = learnt_kernels(load(SHIPPED / "tracer.safetensors", KernelEstimator), y, 0.003)
+    assert list(found) == ["learnt at 1/2", "learnt at 1/3"]
+    assert 0.9 < rms_radius(found["learnt at 1/3"]) / rms_radius(true) < 1.1
 
 
 def test_local_evidence_tells_rotation_zoom_and_defocus_apart():

@@ -8,7 +8,7 @@ from torch import Tensor
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.estimation.classification import select_patch
 from cldps_lib.estimation.evidence import log_evidence
-from cldps_lib.estimation.kernel_estimator import TAPS, KernelEstimator, first_guess
+from cldps_lib.estimation.kernel_estimator import LAGS, TAPS, KernelEstimator, first_guess
 from cldps_lib.estimation.kernel_refinement import polished
 from cldps_lib.estimation.l0_kernel import OpenL0Kernel
 from cldps_lib.nn import dihedral, downscale, undo_dihedral
@@ -22,15 +22,25 @@ from cldps_lib.operators import (
     resampled,
     to_otf,
 )
-from cldps_lib.operators.resampling import trimmed
+from cldps_lib.operators.resampling import reach, trimmed
 
 LONGEST = 75  # taps, at the scale of the search
 PATCH = 288  # px: the estimator's second start, at the search's own scale, reads no more
 NOISY = 0.008  # above this std, cartoons are drawn of the denoised picture
 HAZE = 0.03  # of its peak: the estimator spreads its doubt over taps fainter than this
 POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
-SOURCES = (0, 1, 0, 0, 2)  # of each of `shake_kernels`: two of one source agree by descent
-TRUST = (3, 3, 1, 1, 1)  # their odds. Those fitted to a cartoon flatter the ranking's own cartoon
+# Each candidate's source, since two of one source agree by descent, and its odds, since one that
+# was fitted to a cartoon flatters the ranking's own cartoon.
+SOURCES = {
+    "learnt at 1/2": (2, 3),
+    "learnt at 1/1": (1, 3),
+    "learnt at 1/3": (3, 3),
+    "1/2, polished": (2, 1),
+    "1/2, half a turn": (2, 1),
+    "1/3, polished": (3, 1),
+    "Pan-ℓ0": (0, 1),
+}
+SHORT, LONG = 15, 11  # px: the most that a kernel reaches at full size, and the least at a third
 AGREED = 1.0  # the log odds of a kernel that another source found too
 SAME = 0.96  # a cosine above which two kernels are taken for one
 COARSE_TO_FINE = OpenL0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
@@ -53,10 +63,10 @@ def estimate_kernel(estimator: KernelEstimator, grey: Tensor, noise: float, step
 def learnt_kernel(
     estimator: KernelEstimator, y: Tensor, noise: float, scale: int, steps: int
 ) -> Tensor:
-    """The estimator's kernel in the px of y, which it sees at full size or at half."""
+    """The estimator's kernel in the px of y, which it sees shrunk by `scale`."""
     grey = downscale(y.mean(1, keepdim=True), scale)
     kernel = estimate_kernel(estimator, grey, noise / 3**0.5 / scale, steps)
-    return trimmed(pruned(resampled(kernel, scale / 2, TAPS, -centroid(kernel)), HAZE))
+    return trimmed(pruned(resampled(kernel, scale / 2, scale * LAGS | 1, -centroid(kernel)), HAZE))
 
 
 def blob(y: Tensor, noise: float, spread: float, odds: float) -> tuple[str, Tensor]:
@@ -80,27 +90,33 @@ def without_noise(denoise: Denoiser, y: Tensor, noise: float) -> Tensor:
     return denoise(y, noise) if noise > NOISY else y
 
 
-def learnt_kernels(estimator: KernelEstimator, y: Tensor, noise: float) -> list[Tensor]:
-    """One from all of y at half size, where long kernels fit, and one from a patch of it."""
-    return [
-        learnt_kernel(estimator, y, noise, 2, 12),
-        learnt_kernel(estimator, select_patch(y, PATCH), noise, 1, 8),
-    ]
+def learnt_kernels(estimator: KernelEstimator, y: Tensor, noise: float) -> dict[str, Tensor]:
+    """One from all of y at half size, and others at the sizes that suit that one's length."""
+    first = learnt_kernel(estimator, y, noise, 2, 12)
+    found, length = {"learnt at 1/2": first}, reach(first)
+    far = length >= LONG and min(y.shape[2:]) >= 6 * LAGS
+    if length <= SHORT or not far:
+        found["learnt at 1/1"] = learnt_kernel(estimator, select_patch(y, PATCH), noise, 1, 8)
+    return found | ({"learnt at 1/3": learnt_kernel(estimator, y, noise, 3, 12)} if far else {})
 
 
 def shake_kernels(
     estimator: KernelEstimator, denoise: Denoiser, y: Tensor, noise: float, thorough: bool = False
-) -> list[Tensor]:
+) -> dict[str, Tensor]:
     """Free-form kernels for one picture y. Each source fails on other pictures.
 
     A kernel and its half turn have the same power spectrum, so the estimator may have found either.
-    If its two kernels agree, Pan-ℓ0's is sought only to be `thorough`.
+    If it found one kernel at two sizes, Pan-ℓ0's is sought only to be `thorough`.
     """
-    learnt, clean = learnt_kernels(estimator, y, noise), without_noise(denoise, y, noise)
-    turns = [polished(clean, kernel, POLISH) for kernel in (learnt[0], learnt[0].flip(0, 1))]
-    if not thorough and _cosines(learnt)[0, 1] > SAME:
-        return [*learnt, *turns]
-    return [*learnt, *turns, trimmed(COARSE_TO_FINE.estimate(clean)[0])]
+    found, clean = learnt_kernels(estimator, y, noise), without_noise(denoise, y, noise)
+    agreed, first = _cosines([*found.values()])[0, 1:].max() > SAME, found["learnt at 1/2"]
+    rough = {"1/2, polished": first, "1/2, half a turn": first.flip(0, 1)}
+    if "learnt at 1/3" in found:
+        rough["1/3, polished"] = found["learnt at 1/3"]
+    found |= {name: polished(clean, kernel, POLISH) for name, kernel in rough.items()}
+    if thorough or not agreed:
+        found["Pan-ℓ0"] = trimmed(COARSE_TO_FINE.estimate(clean)[0])
+    return found
 
 
 def _cosines(kernels: list[Tensor]) -> Tensor:
@@ -113,9 +129,9 @@ def _cosines(kernels: list[Tensor]) -> Tensor:
     return matches / norms / norms[:, None]
 
 
-def prior_odds(kernels: list[Tensor]) -> list[float]:
+def prior_odds(kernels: dict[str, Tensor]) -> list[float]:
     """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
-    sources, trust = (torch.tensor(values[: len(kernels)]) for values in (SOURCES, TRUST))
-    cosines = (_cosines(kernels) * (sources[:, None] != sources)).amax(1)
+    sources, trust = torch.tensor([SOURCES[name] for name in kernels]).T
+    cosines = (_cosines([*kernels.values()]) * (sources[:, None] != sources)).amax(1)
     odds = trust * (AGREED * cosines**16).exp()
     return (odds / odds.max()).tolist()

@@ -75,18 +75,21 @@ class UniformSearch:
         if "motion" in kinds:
             shakes = shake_kernels(self.estimator, self.denoise, y, noise)
             odds += [chances["motion"] * own for own in prior_odds(shakes)]
+            candidates += [("motion", kernel) for kernel in shakes.values()]
             if self.lit is not None:
                 lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
-                shakes += learnt_kernels(self.estimator, lit, noise)
-                odds += [chances["motion"]] * 2
-            candidates += [("motion", kernel) for kernel in shakes]
+                drawn = learnt_kernels(self.estimator, lit, noise).values()
+                candidates += [("motion", kernel) for kernel in drawn]
+                odds += [chances["motion"]] * len(drawn)
         if "gaussian" in kinds or "defocus" in kinds:
             disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
             spread = seen.widths[1]
             if spread > WIDEST and min(y.shape[2:]) >= SIDE:
                 spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
             candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
-            odds.append(OCCAM * (1 - chances["motion"]))
+            # A blob that is only a speck here may hide a tremor, which polishing would then show.
+            speck = scale > 1 and spread < SPECK / 2
+            odds.append(chances["motion"] if speck else OCCAM * (1 - chances["motion"]))
         kernels, last = [kernel for _, kernel in candidates], candidates[-1][0]
         best, support = rank_kernels(y, kernels, noise, odds, blob=last != "motion")
         family, kernel = candidates[best]
