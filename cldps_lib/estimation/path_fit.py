@@ -27,7 +27,7 @@ STRIDE = 1.7  # the cartoons take up part of any error in the path, so steps fal
 
 def tiles_of(y: Tensor, n: int) -> tuple[Tensor, Tensor]:
     """Tiles (B, C, ·, ·) that suit n×n kernels, and their places (B, 2) from the middle of y."""
-    grid = grid_of((y.shape[2], y.shape[3]), max(math.sqrt(y[0, 0].numel()) / TILES, 1.5 * n))
+    grid = grid_of((y.shape[2], y.shape[3]), max(math.sqrt(y[0, 0].numel()) / TILES, 2.5 * n))
     height, width = (side // count for side, count in zip(y.shape[2:], grid, strict=True))
     tiles = y[0].unfold(1, height, height).unfold(2, width, width).flatten(1, 2).transpose(0, 1)
     middles = (torch.cartesian_prod(*map(torch.arange, grid)) + 0.5) * torch.tensor([height, width])
