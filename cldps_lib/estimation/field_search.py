@@ -22,6 +22,8 @@ BOKEH = 0.012  # of the picture's side: a background with wider discs was meant 
 # The nats that a field needs over each rival. A path that is hardly better has fitted the subjects.
 MARGINS: dict[type, float] = {NoneType: 0.15, Convolution: 0.05, CameraPath: -0.035}
 SHAKE_MARGIN = 0.135  # over the kernel of a sure shake, which is still rough
+SURE = 0.9  # a chance of a shake that rules defocus out
+TREMOR = 0.17  # nats that discs need over a round shake, for each unit of its chance
 VETO = 0.05  # nats by which no blur must beat a cell's own
 SHARP_STREAK, SHARP_DISC = 2.0, 1.3  # px: a cell with less than both is sharp
 LONGEST, WIDEST = 48.0, 12.0  # px, of a streak and of a disc's radius
@@ -112,7 +114,7 @@ class Rival(NamedTuple):
 
     blur: Convolution | CameraPath
     scale: float  # the px of y to one of its own, at which the two are compared
-    shaken: bool = False  # whether the detector is sure of a shake
+    shaken: float = 0.0  # the detector's chance of a shake
     free: bool = False  # whether it is free-form, and so can pass for a disc
 
 
@@ -139,17 +141,19 @@ def find_field(
     found = local_blur(estimator, y)
     widths = found.widths()
     # A winding shake is beyond streaks, which then fit a part of it, or the picture's texture.
-    if not widths.mean() > spread / 2 or (shaken and not found.moving()):
+    if not widths.mean() > spread / 2 or (shaken > SURE and not found.moving()):
         return None
     own, other = local_evidence(small, [found.field(scale), blur], estimate_noise(small[0]))
     needed = MARGINS[type(blur) if rival else NoneType]
     # A kernel much narrower than an uneven field fits only the sharpest part of the picture.
     narrow = spread < widths.median() * min(0.6 + found.unevenness(), 0.9)
     if rival and isinstance(blur, Convolution):
-        if shaken:
+        if shaken > SURE:
             needed = SHAKE_MARGIN
-        elif narrow or (free and not found.moving()):
+        elif narrow:
             needed = -MARGINS[NoneType]
+        elif free and not found.moving():
+            needed = TREMOR * shaken - MARGINS[NoneType]
     if (own - other).mean() < needed:
         return None
     return found if marked else found.only(~_intended(found, y))

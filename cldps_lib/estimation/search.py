@@ -22,6 +22,7 @@ from cldps_lib.estimation.uniform_search import (
     CERTAIN,
     HANDICAP,
     SEARCHED,
+    SPECK,
     SUPPORT,
     Found,
     UniformSearch,
@@ -29,9 +30,9 @@ from cldps_lib.estimation.uniform_search import (
 )
 from cldps_lib.nn import downscale, inpainted
 from cldps_lib.operators import Convolution, disc_kernel
-from cldps_lib.operators.resampling import trimmed
+from cldps_lib.operators.resampling import reach, trimmed
 
-PLAUSIBLE, SURE = 0.25, 0.9  # chances of a shake: to seek a roll, and to rule defocus out
+PLAUSIBLE = 0.25  # a chance of a shake at which a roll is sought
 EVEN = 0.16  # discs that vary by less than this share are one disc
 OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would not fit in memory
 # The weight of the detector's log odds for a rotation or zoom, less ten's: against no blur, and
@@ -57,7 +58,7 @@ class Search(UniformSearch):
             return found and self.refined_kernel(y, found, camera)
         fine, rival, rolling = downscale(y, scale), None, None
         if found:
-            blur, shaken = cast(Convolution, found.fit.blur), found.shaken > SURE
+            blur, shaken = cast(Convolution, found.fit.blur), found.shaken
             rival = Rival(blur, found.scale / scale, shaken, found.family == "motion")
             if found.shaken > PLAUSIBLE and coarse >= 1:
                 start = RollingKernel.level(blur.kernel).scaled(found.scale / coarse)
@@ -68,6 +69,8 @@ class Search(UniformSearch):
         family = "motion" if streaks and streaks.moving() else "defocus"
         streaks = streaks if family in self.allowed else None
         if streaks and found and family == "defocus" and streaks.unevenness() < EVEN:
+            if found.family == "motion" and reach(blur.kernel) <= SPECK:  # polishing shows its rim
+                return self.refined_kernel(y, found, camera)._replace(family=family)
             disc = trimmed(disc_kernel(streaks.radii.median().item()).to(y))
             found = Found(family, Fit(Convolution(disc), estimate_noise(fine[0])), scale)
             return self.refined_kernel(y, found, camera)
