@@ -77,9 +77,9 @@ class Search(UniformSearch):
         if streaks:
             fit = Fit(streaks.field(), estimate_noise(fine[0]), camera, FIELD_ERROR)
             return Found(family, fit, scale)
-        if rolling:
+        if found and rolling:
             fit = refined_path(self.denoise, fine, rolling.scaled(coarse / scale), camera)
-            return Found("motion", fit, scale)
+            return Found("motion", replace(fit, model_error=found.fit.model_error), scale)
         return found and self.refined_kernel(y, found, camera)
 
     def around_outliers(self, y: Tensor) -> tuple[Found | None, Tensor | None]:
