@@ -1,6 +1,7 @@
 """Progress bars with the time left, on a terminal or in a notebook."""
 
 import sys
+import threading
 from typing import Any
 
 from tqdm import tqdm
@@ -24,9 +25,14 @@ class _Cell:
         pass
 
 
+class _Bar(tqdm):
+    # tqdm's own lock starts a helper process, for which a closing kernel waits some seconds.
+    _lock = threading.RLock()
+
+
 def progress_bar(*items: Any, **options: Any) -> tqdm:
     """tqdm's, with its options. It shows after a second, and goes away at its end."""
     cell = (
         {"file": _Cell(), "position": 0, "mininterval": 0.5} if "ipykernel" in sys.modules else {}
     )
-    return tqdm(*items, **{"leave": False, "delay": 1} | cell | options)
+    return _Bar(*items, **{"leave": False, "delay": 1} | cell | options)
