@@ -12,7 +12,7 @@ from cldps_lib.diffusion import Denoiser
 from cldps_lib.diffusion.plug_and_play import Likelihood
 from cldps_lib.estimation.fit import VIEWS, Fit, refined
 from cldps_lib.estimation.polar_spectrum import Lines, Spectrum, right_way_round
-from cldps_lib.operators import PolarBlur, Rotation, Zoom, bell, plan
+from cldps_lib.operators import Operator, PolarBlur, Rotation, Zoom, bell, plan
 from cldps_lib.operators.polar import Point
 
 KNOTS = 7  # at which a continuous exposure's brightness is free
@@ -102,6 +102,17 @@ def _refit(blur: Rotation | Zoom, model: Likelihood, scene: Tensor) -> PolarBlur
     )
 
 
+def _balanced(blur: Operator) -> Operator:
+    """A zoom that began flat, with its mean view as the sharp one, as a kernel is centred.
+
+    Otherwise each error in its exposure would also enlarge or shrink the result.
+    """
+    if not isinstance(blur, Zoom) or not blur.anchor:
+        return blur
+    mean = (blur.weights @ replace(blur, anchor=0, magnify=False).positions()).exp().item()
+    return replace(blur, anchor=(mean - 1) / max(float(blur.factor) - 1, 1e-9))
+
+
 def refine_polar(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int) -> Fit:
     """Let the picture and the blur take turns. The spectrum is the surer guide to extent."""
     assert isinstance(fit.blur, PolarBlur)
@@ -116,4 +127,4 @@ def refine_polar(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int) -> Fit:
     rounds = 4 * math.ceil(rounds / 4)  # the extent is refitted in every fourth
     if len(fit.blur.weights) != VIEWS:  # separate views leave only the centre to find
         rounds = 0 if fit.blur.centre == MIDDLE else rounds // 2
-    return replace(fit, blur=refined(denoise, y, fit, rounds, refit))
+    return replace(fit, blur=_balanced(refined(denoise, y, fit, rounds, refit)))
