@@ -187,15 +187,30 @@ def test_a_curl_is_undone_the_right_way_round(sharp):
 
 
 @pytest.mark.slow
-def test_a_night_scene_with_lamps_is_sharpened(sharp):
+def test_a_night_scene_is_sharpened_and_its_lamps_lose_their_streaks(sharp):
     x = 0.5 * sharp**2
     x[..., 30::50, 20::45] = x[..., 31::50, 20::45] = 12
-    light = Convolution(shake_kernel(np.random.default_rng(3), 16))(as_light(x, 2.2))
+    lens = Convolution(gaussian_kernel(0.9, 7))
+    light = lens(Convolution(shake_kernel(np.random.default_rng(3), 16))(as_light(x, 2.2)))
     y, x = measured(Convolution(torch.ones(1, 1)), as_seen(light, 2.2), 0.004, 95), x.clamp(max=1)
     result = restore(to_pixels(y))
     assert result.family == "motion"
     dim = F.max_pool2d(y.amax(1, keepdim=True), 9, 1, 4) < 0.6
     assert psnr(to_tensor(result.image) * dim, x * dim) > psnr(y * dim, x * dim) + 1
+    assert registered_psnr(to_tensor(result.image), x) > registered_psnr(y, x) + 2
+
+
+@pytest.mark.slow
+def test_lamps_give_the_shake_away_beside_a_burnt_out_screen(sharp):
+    x, kernel = 0.8 * sharp, shake_kernel(np.random.default_rng(3), 22)
+    x[..., 10:90, 110:240] = 6
+    x[:, 1, 215:217, 30:200:45] = 15
+    seen = as_seen(Convolution(kernel)(as_light(x, 2.2)), 2.2)
+    y = measured(Convolution(torch.ones(1, 1)), seen, 0.004)
+    result = to_tensor(restore(to_pixels(y)).image)
+    below = (..., slice(110, 200), slice(None))
+    assert registered_psnr(result[below], x[below]) > registered_psnr(y[below], x[below]) + 2
+    assert result[..., 20:80, 120:230].min() > 0.95
 
 
 def test_sharp_stripes_come_back_as_they_were():

@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from cldps_lib.checkpoints import SHIPPED, load
+from cldps_lib.datasets.developing import as_light, as_seen
 from cldps_lib.datasets.samples import sample_pictures
+from cldps_lib.estimation.fit import VIEWS, Fit
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.kernel_search import learnt_kernels
+from cldps_lib.estimation.light_streaks import light_streak
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.outliers import outliers
-from cldps_lib.estimation.polar_search import polar_fit
+from cldps_lib.estimation.outliers import drawn, outliers
+from cldps_lib.estimation.polar_search import polar_fit, refine_polar
 from cldps_lib.estimation.ranking import local_evidence, rank_kernels
 from cldps_lib.evaluation import psnr
 from cldps_lib.nn import inpainted, power
@@ -19,10 +23,12 @@ from cldps_lib.operators import (
     Rotation,
     Zoom,
     disc_kernel,
+    gaussian_kernel,
     line_kernel,
     shake_kernel,
     to_otf,
 )
+from cldps_lib.operators.fourier import cosines
 from cldps_lib.operators.resampling import rms_radius
 
 SHARP = sample_pictures(1)["astronaut"]
@@ -95,3 +101,39 @@ def test_only_what_no_blur_has_touched_is_an_outlier():
     filled = inpainted(stamped, (~mask).float())
     assert torch.equal(filled[..., :90, :], y[..., :90, :])
     assert (filled - y).abs().sum() < (stamped - y).abs().sum() / 2
+
+
+def lit(kernel):
+    """A dim scene with six lamps, as a camera sees it through a blur."""
+    x = 0.3 * SHARP
+    x[..., 40:42, 30::40] = 10
+    lens = Convolution(gaussian_kernel(0.9, 7))
+    return as_seen(lens(Convolution(kernel)(as_light(x, 2.2))), 2.2)
+
+
+def test_lamps_draw_the_kernel():
+    true = shake_kernel(np.random.default_rng(3), 20, 31).float()
+    likeness = cosines([light_streak(lit(true)), true, true.flip(0, 1)])[0]
+    assert likeness[1] > max(0.9, likeness[2])
+    assert light_streak(measured(Convolution(true))) is None
+
+
+def test_lights_are_restored_but_captions_and_soft_frames_are_not():
+    y = lit(shake_kernel(np.random.default_rng(3), 20, 31).float())
+    assert drawn(y, outliers(y)) is None
+    framed = Convolution(gaussian_kernel(0.7, 5))(F.pad(y, (0, 0, 20, 20), value=1.0))
+    kept = drawn(framed, outliers(framed))
+    assert kept[..., :20, :].all() and not kept[..., 40:-40, :].any()
+    captioned = measured(Convolution(disc_kernel(5)), 0.004)
+    captioned[..., 236:248, 150:240:4] = 1
+    assert drawn(captioned, outliers(captioned))[..., 236:248, 150:240].all()
+    y[..., 236:248, 150:240:4] = 1
+    assert drawn(y, outliers(y))[0, 0].nonzero()[:, 0].min() > 200
+
+
+@pytest.mark.parametrize("magnify", [False, True])
+def test_a_lopsided_zoom_neither_enlarges_nor_shrinks_the_result(magnify):
+    weights = torch.linspace(1, 3, VIEWS, dtype=torch.float64) / (2 * VIEWS)
+    fit = Fit(Zoom(1.3, weights=weights, magnify=magnify, anchor=0.5), 0.01)
+    blur = refine_polar(lambda x, sigma: x, SHARP, fit, 0).blur
+    assert abs(weights @ fit.blur.positions()) > 0.01 > 1e-9 > abs(weights @ blur.positions())

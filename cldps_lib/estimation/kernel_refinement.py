@@ -82,8 +82,9 @@ def _refit(step: int, blur: Convolution, model: Likelihood, scene: Tensor) -> Co
     return blur
 
 
-def refine_kernel(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int) -> Fit:
-    """Let the picture and the kernel take turns."""
-    roomy = replace(fit, blur=Convolution(trimmed(cast(Convolution, fit.blur).kernel, ROOM)))
+def refine_kernel(denoise: Denoiser, y: Tensor, fit: Fit, rounds: int, share: float = 1) -> Fit:
+    """Let the picture and the kernel take turns, and keep a `share` of the change."""
+    start = trimmed(cast(Convolution, fit.blur).kernel, ROOM)
+    roomy = replace(fit, blur=Convolution(start))
     blur = cast(Convolution, refined(denoise, y, roomy, rounds + bool(rounds), _refit))
-    return replace(fit, blur=Convolution(trimmed(blur.kernel)))
+    return replace(fit, blur=Convolution(trimmed(start.lerp(blur.kernel, share))))

@@ -16,12 +16,11 @@ from cldps_lib.operators import (
     centred,
     centroid,
     disc_kernel,
-    fft_size,
     gaussian_kernel,
     pruned,
     resampled,
-    to_otf,
 )
+from cldps_lib.operators.fourier import cosines
 from cldps_lib.operators.resampling import reach, trimmed
 
 LONGEST = 75  # taps, at the scale of the search
@@ -39,6 +38,8 @@ SOURCES = {
     "1/2, half a turn": (2, 1),
     "1/3, polished": (3, 1),
     "Pan-ℓ0": (0, 1),
+    "a lamp's streak": (4, 3),
+    "the streak, polished": (4, 1),
 }
 SHORT, LONG = 15, 11  # px: the most that a kernel reaches at full size, and the least at a third
 AGREED = 1.0  # the log odds of a kernel that another source found too
@@ -101,7 +102,12 @@ def learnt_kernels(estimator: KernelEstimator, y: Tensor, noise: float) -> dict[
 
 
 def shake_kernels(
-    estimator: KernelEstimator, denoise: Denoiser, y: Tensor, noise: float, thorough: bool = False
+    estimator: KernelEstimator,
+    denoise: Denoiser,
+    y: Tensor,
+    noise: float,
+    thorough: bool = False,
+    streak: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """Free-form kernels for one picture y. Each source fails on other pictures.
 
@@ -109,29 +115,21 @@ def shake_kernels(
     If it found one kernel at two sizes, Pan-ℓ0's is sought only to be `thorough`.
     """
     found, clean = learnt_kernels(estimator, y, noise), without_noise(denoise, y, noise)
-    agreed, first = _cosines([*found.values()])[0, 1:].max() > SAME, found["learnt at 1/2"]
+    agreed, first = cosines([*found.values()])[0, 1:].max() > SAME, found["learnt at 1/2"]
     rough = {"1/2, polished": first, "1/2, half a turn": first.flip(0, 1)}
     if "learnt at 1/3" in found:
         rough["1/3, polished"] = found["learnt at 1/3"]
+    if streak is not None:
+        found["a lamp's streak"] = rough["the streak, polished"] = streak
     found |= {name: polished(clean, kernel, POLISH) for name, kernel in rough.items()}
     if thorough or not agreed:
         found["Pan-ℓ0"] = trimmed(COARSE_TO_FINE.estimate(clean)[0])
     return found
 
 
-def _cosines(kernels: list[Tensor]) -> Tensor:
-    """How alike each two kernels are, a little smoothed and at any shift."""
-    size, smooth = fft_size(*[2 * max(map(len, kernels)) + 9] * 2), gaussian_kernel(1, 9)
-    otfs = torch.cat([to_otf(kernel[None], size)[0] for kernel in kernels]).cpu()
-    otfs = otfs * to_otf(smooth[None].float(), size)[0]
-    matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))
-    norms = matches.diag().sqrt()
-    return matches / norms / norms[:, None]
-
-
 def prior_odds(kernels: dict[str, Tensor]) -> list[float]:
     """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
     sources, trust = torch.tensor([SOURCES[name] for name in kernels]).T
-    cosines = (_cosines([*kernels.values()]) * (sources[:, None] != sources)).amax(1)
-    odds = trust * (AGREED * cosines**16).exp()
+    likeness = (cosines([*kernels.values()]) * (sources[:, None] != sources)).amax(1)
+    odds = trust * (AGREED * likeness**16).exp()
     return (odds / odds.max()).tolist()

@@ -10,9 +10,10 @@ from cldps_lib.estimation.classification import BLOBS, POLAR, classify, select_p
 from cldps_lib.estimation.classifier import SIDE
 from cldps_lib.estimation.field_estimator import FieldEstimator
 from cldps_lib.estimation.field_search import FIELD_ERROR, Rival, find_field
-from cldps_lib.estimation.fit import Fit
+from cldps_lib.estimation.fit import LIGHT, Fit, scaled
+from cldps_lib.estimation.light_streaks import light_streak
 from cldps_lib.estimation.noise import estimate_noise, processed
-from cldps_lib.estimation.outliers import lamps, outliers
+from cldps_lib.estimation.outliers import drawn, lamps, outliers
 from cldps_lib.estimation.path_fit import RollingKernel
 from cldps_lib.estimation.path_search import find_roll, refined_path
 from cldps_lib.estimation.polar_search import polar_fit, refine_polar
@@ -29,7 +30,7 @@ from cldps_lib.estimation.uniform_search import (
     snapped,
 )
 from cldps_lib.nn import downscale, inpainted
-from cldps_lib.operators import Convolution, disc_kernel
+from cldps_lib.operators import Convolution, Field, disc_kernel
 from cldps_lib.operators.resampling import reach, trimmed
 
 PLAUSIBLE = 0.25  # a chance of a shake at which a roll is sought
@@ -38,6 +39,16 @@ OUTLIER_PIXELS = 25_000_000  # above this, a second copy of the picture would no
 # The weight of the detector's log odds for a rotation or zoom, less ten's: against no blur, and
 # against a kernel, which has more freedom to fit.
 POLAR_PROPOSAL = (0.015, 0.08)
+
+
+def _with_lights(found: Found, y: Tensor, mask: Tensor | None) -> tuple[Found, Tensor | None]:
+    """Lights only mislead the search, and are restored. A camera blurred them before its curve."""
+    if mask is None or isinstance(found.fit.blur, Field):
+        return found, mask
+    rest = drawn(y, mask)
+    if found.fit.camera and (rest is None or not rest.equal(mask)):
+        found = found._replace(fit=replace(found.fit, gamma=LIGHT))
+    return found, rest
 
 
 @dataclass(frozen=True)
@@ -84,24 +95,27 @@ class Search(UniformSearch):
 
     def around_outliers(self, y: Tensor) -> tuple[Found | None, Tensor | None]:
         """The blur of y, and a mask of the pixels that it does not explain, if there are any."""
+        coarse, host = math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED, y.cpu()  # SciPy labels shapes
+        streak = light_streak(downscale(host, fine := snapped(coarse / 2)))
+        search = self if streak is None else replace(self, streak=scaled(Convolution(streak), fine))
 
         def without(mask: Tensor, allowed: tuple[str, ...]) -> Found | None:
-            return replace(self, lit=y, allowed=allowed)(inpainted(y, (~mask).to(y)))
+            return replace(search, lit=y, allowed=allowed)(inpainted(y, (~mask).to(y)))
 
         if y[0, 0].numel() > OUTLIER_PIXELS:
-            return self(y), None
-        mask = outliers(y)
-        found = self(y) if mask is None else without(mask, self.allowed)
+            return search(y), None
+        mask = outliers(host)
+        found = search(y) if mask is None else without(mask, self.allowed)
         if found and mask is not None and found.family in BLOBS:
-            found, mask = self(y), None  # what is sharp there may be in focus
+            found, mask = search(y), None  # what is sharp there may be in focus
         if found:
-            return found, mask
+            return _with_lights(found, host, mask)
         # Clipping gives a lamp's streak edges that no kernel explains, and they outweigh the rest.
-        scale = snapped(math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED)
-        seen = classify(self.detector, select_patch(downscale(y, scale), 320), self.allowed)
-        if seen.chances["motion"] > PLAUSIBLE and (mask := lamps(y)) is not None:
-            return without(mask, ("none", "motion")), mask
-        return None, None
+        patch = select_patch(downscale(y, snapped(coarse)), 320)
+        shaken = classify(self.detector, patch, self.allowed).chances["motion"]
+        if shaken > PLAUSIBLE and (mask := lamps(host)) is not None:
+            found = without(mask, ("none", "motion"))
+        return _with_lights(found, host, mask) if found else (None, None)
 
     def __call__(self, y: Tensor) -> Found | None:
         if y.std((2, 3)).max() < 1e-3:

@@ -9,10 +9,11 @@ from torch import Tensor
 from cldps_lib.diffusion import Denoiser
 from cldps_lib.estimation.classification import POLAR, classify, select_patch
 from cldps_lib.estimation.classifier import SIDE, Detector
-from cldps_lib.estimation.fit import Fit
+from cldps_lib.estimation.fit import Fit, scaled
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.kernel_refinement import FINE_POLISH, polished, refine_kernel
 from cldps_lib.estimation.kernel_search import (
+    LONGEST,
     blob,
     learnt_kernels,
     prior_odds,
@@ -24,7 +25,7 @@ from cldps_lib.estimation.ranking import rank_kernels
 from cldps_lib.estimation.selection import best_turn, with_tone_curve
 from cldps_lib.nn import downscale
 from cldps_lib.operators import Convolution, pruned, resampled
-from cldps_lib.operators.resampling import reach
+from cldps_lib.operators.resampling import reach, trimmed
 
 SEARCHED = 400  # px: kernels are sought with the picture at about this side
 NEARLY = 1.3  # a picture within this factor of a size is not resampled
@@ -64,6 +65,7 @@ class UniformSearch:
     allowed: tuple[str, ...]
     rounds: int  # of refinement with the prior
     lit: Tensor | None = None  # y with its outliers, which may be lamps that drew the kernel
+    streak: Convolution | None = None  # what lamps drew, in the px of the whole picture
 
     def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
         """The best kernel at y's own scale, if it beats no blur."""
@@ -73,7 +75,10 @@ class UniformSearch:
         if chances["none"] > CERTAIN:
             return None
         if "motion" in kinds:
-            shakes = shake_kernels(self.estimator, self.denoise, y, noise)
+            streak = self.streak and trimmed(scaled(self.streak, 1 / scale).kernel)
+            fits = streak is not None and len(streak) <= min(LONGEST, *y.shape[2:])
+            streak = streak.to(y) if streak is not None and fits else None
+            shakes = shake_kernels(self.estimator, self.denoise, y, noise, streak=streak)
             odds += [chances["motion"] * own for own in prior_odds(shakes)]
             candidates += [("motion", kernel) for kernel in shakes.values()]
             if self.lit is not None:
@@ -137,6 +142,11 @@ class UniformSearch:
             fit = best_turn(self.denoise, patch, fit)
         else:
             fit = with_tone_curve(self.denoise, patch, fit, HANDICAP[found.family])
-        if found.family == "motion" and not finer:  # the prior does no better than polishing
+        if found.family == "motion" and not finer:
             fit = refine_kernel(self.denoise, y, fit, self.rounds)
+        elif found.family == "motion" and len(kernel) <= SEARCHED // 8:
+            # A cartoon and the prior err in different ways, so the mean of their kernels is best.
+            fit = refine_kernel(
+                self.denoise, select_patch(y, SEARCHED), fit, self.rounds * 3 // 8, 0.6
+            )
         return Found(found.family, fit, scale)

@@ -23,7 +23,7 @@ from cldps_lib.estimation.fit import Fit, scaled, unwrapped
 from cldps_lib.estimation.kernel_estimator import KernelEstimator
 from cldps_lib.estimation.known_blur import PLANNED, known_fit
 from cldps_lib.estimation.noise import QUIETEST, estimate_noise, least_noise
-from cldps_lib.estimation.outliers import outliers
+from cldps_lib.estimation.outliers import drawn, outliers
 from cldps_lib.estimation.restoration import Restoration, at_full_size, gently_denoised
 from cldps_lib.estimation.restorer import Restorer
 from cldps_lib.estimation.search import Search
@@ -101,7 +101,8 @@ class BlurFit(Settings):
 
     def _find(self, problem: Problem, y: Tensor) -> tuple[Found | None, Tensor | None]:
         if problem.operator is not None:
-            return known_fit(problem.prior, y, problem.operator), outliers(y)
+            found, mask = known_fit(problem.prior, y, problem.operator), outliers(y)
+            return found, None if mask is None else drawn(y, mask)
         with problem.watching(problem.prior, 10 + self.rounds) as denoise:
             marked = problem.marked or problem.blur != "auto"
             return replace(self.search(denoise, y, problem.blur), marked=marked).around_outliers(y)
@@ -149,7 +150,7 @@ class BlurFit(Settings):
         frames = at_full_size(problem.prior, seen, small, frames).div_(gain)
         if soft is not None:
             frames = gently_denoised(problem.prior, y).lerp(frames, soft)
-        frames = frames if mask is None else torch.where(mask, y, frames)
+        frames = frames if mask is None else torch.where(mask.to(y.device), y, frames)
         note = PARTLY.format(failed) if failed > SUSPECT else ""
         samples = frames[1:].clamp(0, 1) if self.samples else None
         finding = Finding(family or None, problem.noise_of(select_patch(y, PATCH)), note, samples)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from cldps_lib.nn import alike, pad_reflect, power
 from cldps_lib.nn.solvers import conjugate_gradients
+from cldps_lib.operators.kernels import gaussian_kernel
 
 
 def to_otf(kernel: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -146,3 +147,13 @@ def convolve_valid(x: Tensor, kernel: Tensor) -> Tensor:
     (h, w), size = kernel.shape[-2:], fft_size(*x.shape[-2:])
     blurred = convolve(x, torch.fft.rfft2(kernel.unsqueeze(-3), size), size)
     return blurred[..., h - 1 : x.shape[-2], w - 1 : x.shape[-1]]
+
+
+def cosines(kernels: list[Tensor]) -> Tensor:
+    """How alike each two kernels are, a little smoothed and at any shift."""
+    size, smooth = fft_size(*[2 * max(map(len, kernels)) + 9] * 2), gaussian_kernel(1, 9)
+    otfs = torch.cat([to_otf(kernel[None], size)[0] for kernel in kernels]).cpu()
+    otfs = otfs * to_otf(smooth[None].float(), size)[0]
+    matches = torch.fft.irfft2(otfs[:, None] * otfs.conj(), size).amax((2, 3))
+    norms = matches.diag().sqrt()
+    return matches / norms / norms[:, None]
