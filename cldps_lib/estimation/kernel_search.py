@@ -11,6 +11,7 @@ from cldps_lib.estimation.evidence import log_evidence
 from cldps_lib.estimation.kernel_estimator import LAGS, TAPS, KernelEstimator, first_guess
 from cldps_lib.estimation.kernel_refinement import polished
 from cldps_lib.estimation.l0_kernel import OpenL0Kernel
+from cldps_lib.estimation.shake_ranking import shake_scores
 from cldps_lib.nn import dihedral, downscale, undo_dihedral
 from cldps_lib.operators import (
     centred,
@@ -28,21 +29,9 @@ PATCH = 288  # px: the estimator's second start, at the search's own scale, read
 NOISY = 0.008  # above this std, cartoons are drawn of the denoised picture
 HAZE = 0.03  # of its peak: the estimator spreads its doubt over taps fainter than this
 POLISH = (3e-3, 2e-3, 1.5e-3)  # the falling cost of an edge
-# Each candidate's source, since two of one source agree by descent, and its odds, since one that
-# was fitted to a cartoon flatters the ranking's own cartoon.
-SOURCES = {
-    "learnt at 1/2": (2, 3),
-    "learnt at 1/1": (1, 3),
-    "learnt at 1/3": (3, 3),
-    "1/2, polished": (2, 1),
-    "1/2, half a turn": (2, 1),
-    "1/3, polished": (3, 1),
-    "Pan-ℓ0": (0, 1),
-    "a lamp's streak": (4, 3),
-    "the streak, polished": (4, 1),
-}
+# Two candidates whose names hold the same one of these agree by descent.
+SOURCES = ("with its lights", "1/1", "1/2", "1/3", "streak", "Pan-ℓ0")
 SHORT, LONG = 15, 11  # px: the most that a kernel reaches at full size, and the least at a third
-AGREED = 1.0  # the log odds of a kernel that another source found too
 SAME = 0.96  # a cosine above which two kernels are taken for one
 COARSE_TO_FINE = OpenL0Kernel(LONGEST, edge_cost=(8e-3, 2e-3), alternations=(8, 3))
 
@@ -127,9 +116,9 @@ def shake_kernels(
     return found
 
 
-def prior_odds(kernels: dict[str, Tensor]) -> list[float]:
-    """Those of `shake_kernels`, at most 1. Two sources seldom make the very same mistake."""
-    sources, trust = torch.tensor([SOURCES[name] for name in kernels]).T
-    likeness = (cosines([*kernels.values()]) * (sources[:, None] != sources)).amax(1)
-    odds = trust * (AGREED * likeness**16).exp()
-    return (odds / odds.max()).tolist()
+def likeliest_shake(
+    estimator: KernelEstimator, y: Tensor, kernels: dict[str, Tensor], noise: float
+) -> str:
+    """The name of the best of `shake_kernels`."""
+    sources = [next(i for i, word in enumerate(SOURCES) if word in name) for name in kernels]
+    return [*kernels][shake_scores(estimator, y, [*kernels.values()], sources, noise).argmax()]

@@ -1,8 +1,7 @@
 """Ranking candidate blurs, with no blur among them, by how well each explains one picture y.
 
 Whittle's likelihood sees only power spectra. So a kernel's score also asks whether a picture with
-few edges explains y, which needs the right phase. The weights that part a shake from a blob were
-fitted to 55 tuning pictures, and those that choose among shakes to 300, 44 of them real.
+few edges explains y, which needs the right phase. Its weights were fitted to 55 tuning pictures.
 """
 
 import math
@@ -28,14 +27,10 @@ from cldps_lib.operators import (
     normalised,
     to_otf,
 )
-from cldps_lib.operators.resampling import rms_radius
 
 SLACK = 0.01  # the least share of power that any real blur passes
 EDGE_COST = 2e-3  # of the cartoon
 RESIDUAL, FREEDOM = 3.0, 2.3  # the weights of the cartoon's log residual, and of its freedom
-# Among shakes, the weights of: Whittle's likelihood; the logs of a cartoon's absolute residual and
-# of its count of edges; the kernel's log radius, since those two favour a short one; its entropy.
-AMONG_SHAKES = (3.6, -14.8, -16.9, 8.2, -1.0)
 PROPOSAL = 0.08  # the weight of the log of the detector's chance
 UNEXPLAINED = 2.0  # a cartoon's log residual this far above a sharp one's rules a kernel out
 WINDOW = 48  # px, within which a rotation or a zoom is nearly one kernel
@@ -48,17 +43,15 @@ class Verdict(NamedTuple):
     support: float  # its log-likelihood over no blur's, in nats a frequency
 
 
-def _cartoon_terms(canvas: Canvas, kernels: Tensor, scene: Tensor) -> Tensor:
-    """For pictures with few edges: the logs of their squared and absolute residuals, and edges."""
+def _cartoon_residual(canvas: Canvas, kernels: Tensor, scene: Tensor) -> Tensor:
+    """The log of the edges' power that pictures with few edges leave unexplained."""
     cartoon = L0Kernel().cartoon(canvas, canvas.invert(scene), kernels, EDGE_COST)
     left = edges_of(canvas.y - canvas.blurred(cartoon, kernels)[canvas.frame])[..., :-1, :-1]
-    edges = edges_of(cartoon).square().sum(0)[canvas.frame]
-    count = (edges / (edges + 1e-3)).mean() + 1e-4
-    return (torch.stack([left.square().mean(), left.abs().mean(), count]) + 1e-12).log()
+    return (left.square().mean() + 1e-12).log()
 
 
 def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: Tensor) -> Tensor:
-    """A cartoon's terms, the share of frequencies passed, and the edges' negentropy."""
+    """A cartoon's log residual, the share of frequencies passed, and the edges' negentropy."""
     otf, frame = to_otf(kernel[None], canvas.size), canvas.frame
     gain = otf.conj() / (power(otf) + ridge * gradient_power(canvas.size, kernel))
     scene = canvas.scene(otf)
@@ -66,41 +59,31 @@ def _phase_terms(canvas: Canvas, kernel: Tensor, ridge: Tensor) -> Tensor:
     edges = edges_of(wiener).square().sum(0)[frame][..., 8:-8, 8:-8] + 1e-12
     negentropy = (edges.mean().log() - (edges + 0.03 * edges.mean()).log().mean()) / 2
     freedom = (otf * gain).real.mean()
-    cartoon = _cartoon_terms(canvas, kernel[None], scene)
-    return torch.cat([cartoon, torch.stack([freedom, negentropy])])
+    return torch.stack([_cartoon_residual(canvas, kernel[None], scene), freedom, negentropy])
 
 
 def cartoon_score(tiles: Tensor, kernels: Tensor) -> float:
     """The part of a ranking's score that needs no spectrum, for grey tiles with a kernel each."""
     canvas = Canvas(tiles, kernels.shape[-1])
     otf = to_otf(kernels, canvas.size)
-    passed, residual = power(otf), _cartoon_terms(canvas, kernels, canvas.scene(otf))[0]
+    passed, residual = power(otf), _cartoon_residual(canvas, kernels, canvas.scene(otf))
     freedom = (passed / (passed + 0.005 * gradient_power(canvas.size, tiles))).mean()
     return -(RESIDUAL * residual + FREEDOM * freedom).item()
 
 
 def rank_kernels(
-    y: Tensor, kernels: Sequence[Tensor], noise: float, chances: Sequence[float], blob: bool = False
+    y: Tensor, kernels: Sequence[Tensor], noise: float, chances: Sequence[float]
 ) -> Verdict:
-    """The best of some odd, square kernels for y (1, 3, H, W), whose kinds have these `chances`.
-
-    They are shakes, but for the last if it is a `blob`.
-    """
+    """The best of some odd, square kernels for y (1, 3, H, W), whose kinds have these `chances`."""
     n = max(map(len, kernels))
     stack = torch.stack([F.pad(k, [(n - len(k)) // 2] * 4) for k in (y.new_ones(1, 1), *kernels)])
     canvas, contrast = Canvas(standardised(y), n), y.mean(1).std().clamp(min=0.02)
     ridge = ((0.25 * noise / contrast) ** 2 / 3 + 0.006**2) / 0.01  # noise power over edge power
     terms = torch.stack([_phase_terms(canvas, kernel, ridge) for kernel in stack], 1)
     terms = torch.cat([log_evidence(y[0], stack, noise, SLACK)[None], terms])
-    evidence, residual, absolute, edges, freedom, negentropy = terms[:, 1:] - terms[:, :1]
-    prior, shakes = y.new_tensor(chances) + 1e-6, len(kernels) - blob
-    odds = PROPOSAL * (prior + 1e-3).log()
+    evidence, residual, freedom, negentropy = terms[:, 1:] - terms[:, :1]
+    odds = PROPOSAL * (y.new_tensor(chances) + 1e-3).log()
     best = int((evidence - RESIDUAL * residual - FREEDOM * freedom + odds).argmax())
-    if best < shakes:
-        radius = (rms_radius(stack[1:]) ** 2 + 0.5).log() / 2
-        entropy = torch.special.entr(stack[1:].clamp(min=0)).sum((1, 2))
-        features = torch.stack([evidence, absolute, edges, radius, entropy])
-        best = int((y.new_tensor(AMONG_SHAKES) @ features + prior.log())[:shakes].argmax())
     support = (evidence + negentropy).masked_fill(residual > UNEXPLAINED, -math.inf)
     return Verdict(best, support[best].item())
 

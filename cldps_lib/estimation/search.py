@@ -80,8 +80,8 @@ class Search(UniformSearch):
         family = "motion" if streaks and streaks.moving() else "defocus"
         streaks = streaks if family in self.allowed else None
         if streaks and found and family == "defocus" and streaks.unevenness() < EVEN:
-            if found.family == "motion" and reach(blur.kernel) <= SPECK:  # polishing shows its rim
-                return self.refined_kernel(y, found, camera)._replace(family=family)
+            if found.family == "motion" and reach(blur.kernel) <= SPECK:  # a tremor, after all
+                return self.refined_kernel(y, found, camera)
             disc = trimmed(disc_kernel(streaks.radii.median().item()).to(y))
             found = Found(family, Fit(Convolution(disc), estimate_noise(fine[0])), scale)
             return self.refined_kernel(y, found, camera)

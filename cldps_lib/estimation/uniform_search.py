@@ -16,7 +16,7 @@ from cldps_lib.estimation.kernel_search import (
     LONGEST,
     blob,
     learnt_kernels,
-    prior_odds,
+    likeliest_shake,
     shake_kernels,
     without_noise,
 )
@@ -25,11 +25,13 @@ from cldps_lib.estimation.ranking import rank_kernels
 from cldps_lib.estimation.selection import best_turn, with_tone_curve
 from cldps_lib.nn import downscale
 from cldps_lib.operators import Convolution, pruned, resampled
+from cldps_lib.operators.fourier import cosines
 from cldps_lib.operators.resampling import reach, trimmed
 
 SEARCHED = 400  # px: kernels are sought with the picture at about this side
 NEARLY = 1.3  # a picture within this factor of a size is not resampled
 SPECK = 4  # taps: a kernel that reaches no farther needs a closer look
+ROUND = 0.96  # the cosine of a round kernel with its quarter turn, at least
 WIDEST = 4.0  # px: the detector underrates a blob of a greater std, so it looks at half size
 FINEST = 2.6  # at or below this scale, polishing finds the rest
 POLISHED = 832  # px: the most that a kernel is polished on
@@ -67,6 +69,17 @@ class UniformSearch:
     lit: Tensor | None = None  # y with its outliers, which may be lamps that drew the kernel
     streak: Convolution | None = None  # what lamps drew, in the px of the whole picture
 
+    def _shake(self, y: Tensor, scale: float, noise: float) -> Tensor:
+        streak = self.streak and trimmed(scaled(self.streak, 1 / scale).kernel)
+        fits = streak is not None and len(streak) <= min(LONGEST, *y.shape[2:])
+        streak = streak.to(y) if streak is not None and fits else None
+        shakes = shake_kernels(self.estimator, self.denoise, y, noise, streak=streak)
+        if self.lit is not None:
+            lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
+            for name, kernel in learnt_kernels(self.estimator, lit, noise).items():
+                shakes[f"{name}, with its lights"] = kernel
+        return shakes[likeliest_shake(self.estimator, y, shakes, noise)]
+
     def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
         """The best kernel at y's own scale, if it beats no blur."""
         kinds = tuple(kind for kind in self.allowed if kind not in POLAR)
@@ -75,28 +88,19 @@ class UniformSearch:
         if chances["none"] > CERTAIN:
             return None
         if "motion" in kinds:
-            streak = self.streak and trimmed(scaled(self.streak, 1 / scale).kernel)
-            fits = streak is not None and len(streak) <= min(LONGEST, *y.shape[2:])
-            streak = streak.to(y) if streak is not None and fits else None
-            shakes = shake_kernels(self.estimator, self.denoise, y, noise, streak=streak)
-            odds += [chances["motion"] * own for own in prior_odds(shakes)]
-            candidates += [("motion", kernel) for kernel in shakes.values()]
-            if self.lit is not None:
-                lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
-                drawn = learnt_kernels(self.estimator, lit, noise).values()
-                candidates += [("motion", kernel) for kernel in drawn]
-                odds += [chances["motion"]] * len(drawn)
+            candidates.append(("motion", self._shake(y, scale, noise)))
+            odds.append(chances["motion"])
         if "gaussian" in kinds or "defocus" in kinds:
             disc = math.log((chances["defocus"] + 1e-4) / (chances["gaussian"] + 1e-4))
             spread = seen.widths[1]
             if spread > WIDEST and min(y.shape[2:]) >= SIDE:
                 spread = 2 * classify(self.detector, downscale(y, 2), kinds).widths[1]
-            candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
-            # A blob that is only a speck here may hide a tremor, which polishing would then show.
-            speck = scale > 1 and spread < SPECK / 2
-            odds.append(chances["motion"] if speck else OCCAM * (1 - chances["motion"]))
-        kernels, last = [kernel for _, kernel in candidates], candidates[-1][0]
-        best, support = rank_kernels(y, kernels, noise, odds, blob=last != "motion")
+            # A lens's blur is round. A speck that is not is a tremor, which polishing will show.
+            speck = candidates[0][1] if candidates and scale > 1 and spread < SPECK / 2 else None
+            if speck is None or cosines([speck, speck.rot90()])[0, 1] > ROUND:
+                candidates.append(blob(y, noise, spread, disc + 2.5 * bool(processed(y[0]))))
+                odds.append(OCCAM * (1 - chances["motion"]))
+        best, support = rank_kernels(y, [kernel for _, kernel in candidates], noise, odds)
         family, kernel = candidates[best]
         backed = support + SHAKEN * chances["motion"] * (family == "motion")
         needed = SUPPORT + (SUPPORT_IF_SHARP - SUPPORT) * chances["none"]
