@@ -150,8 +150,17 @@ def captioned(y):
     return y, ...
 
 
+def numbered(y):
+    """With four large noughts, which are alike as lamps' streaks are."""
+    y = y.clone()
+    for left in range(20, 240, 60):
+        y[..., 205:245, [left, left + 1, left + 28, left + 29]] = 1
+        y[..., [205, 206, 243, 244], left : left + 30] = 1
+    return y, ...
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("edit", [framed, letterboxed, captioned])
+@pytest.mark.parametrize("edit", [framed, letterboxed, captioned, numbered])
 def test_what_was_added_after_the_blur_neither_hides_it_nor_changes(edit, shaken, sharp):
     y, inside = edit(shaken)
     x = to_tensor(restore(to_pixels(y), **QUICK).image)

@@ -96,20 +96,21 @@ class Search(UniformSearch):
     def around_outliers(self, y: Tensor) -> tuple[Found | None, Tensor | None]:
         """The blur of y, and a mask of the pixels that it does not explain, if there are any."""
         coarse, host = math.sqrt(y.shape[2] * y.shape[3]) / SEARCHED, y.cpu()  # SciPy labels shapes
-        streak = light_streak(downscale(host, fine := snapped(coarse / 2)))
+        large, fine = y[0, 0].numel() > OUTLIER_PIXELS, snapped(coarse / 2)
+        mask = None if large else outliers(host)
+        letters = None if mask is None else drawn(host, mask)  # which recur as streaks do
+        scene = host if letters is None else inpainted(host, (~letters).to(host))
+        streak = light_streak(downscale(scene, fine))
         search = self if streak is None else replace(self, streak=scaled(Convolution(streak), fine))
 
         def without(mask: Tensor, allowed: tuple[str, ...]) -> Found | None:
             return replace(search, lit=y, allowed=allowed)(inpainted(y, (~mask).to(y)))
 
-        if y[0, 0].numel() > OUTLIER_PIXELS:
-            return search(y), None
-        mask = outliers(host)
         found = search(y) if mask is None else without(mask, self.allowed)
         if found and mask is not None and found.family in BLOBS:
             found, mask = search(y), None  # what is sharp there may be in focus
-        if found:
-            return _with_lights(found, host, mask)
+        if found or large:
+            return _with_lights(found, host, mask) if found else (None, None)
         # Clipping gives a lamp's streak edges that no kernel explains, and they outweigh the rest.
         patch = select_patch(downscale(y, snapped(coarse)), 320)
         shaken = classify(self.detector, patch, self.allowed).chances["motion"]

@@ -26,7 +26,7 @@ from cldps_lib.estimation.selection import best_turn, with_tone_curve
 from cldps_lib.nn import downscale
 from cldps_lib.operators import Convolution, pruned, resampled
 from cldps_lib.operators.fourier import cosines
-from cldps_lib.operators.resampling import reach, trimmed
+from cldps_lib.operators.resampling import reach, rms_radius, trimmed
 
 SEARCHED = 400  # px: kernels are sought with the picture at about this side
 NEARLY = 1.3  # a picture within this factor of a size is not resampled
@@ -70,14 +70,18 @@ class UniformSearch:
     streak: Convolution | None = None  # what lamps drew, in the px of the whole picture
 
     def _shake(self, y: Tensor, scale: float, noise: float) -> Tensor:
-        streak = self.streak and trimmed(scaled(self.streak, 1 / scale).kernel)
-        fits = streak is not None and len(streak) <= min(LONGEST, *y.shape[2:])
-        streak = streak.to(y) if streak is not None and fits else None
+        streak = None
+        if self.streak:
+            streak = trimmed(scaled(self.streak, 1 / scale).kernel)
+            streak = streak.to(y) if len(streak) <= min(LONGEST, *y.shape[2:]) else None
         shakes = shake_kernels(self.estimator, self.denoise, y, noise, streak=streak)
         if self.lit is not None:
             lit = select_patch(downscale(self.lit, scale), max(y.shape[2:]))
             for name, kernel in learnt_kernels(self.estimator, lit, noise).items():
                 shakes[f"{name}, with its lights"] = kernel
+            if streak is not None:  # what is left of the lamps is sharp, and would flatter a dot
+                least = rms_radius(streak) / 2
+                shakes = {name: k for name, k in shakes.items() if rms_radius(k) >= least}
         return shakes[likeliest_shake(self.estimator, y, shakes, noise)]
 
     def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
