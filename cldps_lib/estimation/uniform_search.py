@@ -31,6 +31,7 @@ from cldps_lib.operators.resampling import reach, rms_radius, trimmed
 SEARCHED = 400  # px: kernels are sought with the picture at about this side
 NEARLY = 1.3  # a picture within this factor of a size is not resampled
 SPECK = 4  # taps: a kernel that reaches no farther needs a closer look
+DOT = 0.7  # px: a kernel with a smaller RMS radius is no blur
 ROUND = 0.96  # the cosine of a round kernel with its quarter turn, at least
 WIDEST = 4.0  # px: the detector underrates a blob of a greater std, so it looks at half size
 FINEST = 2.6  # at or below this scale, polishing finds the rest
@@ -80,8 +81,7 @@ class UniformSearch:
             for name, kernel in learnt_kernels(self.estimator, lit, noise).items():
                 shakes[f"{name}, with its lights"] = kernel
             if streak is not None:  # what is left of the lamps is sharp, and would flatter a dot
-                least = rms_radius(streak) / 2
-                shakes = {name: k for name, k in shakes.items() if rms_radius(k) >= least}
+                shakes = {name: k for name, k in shakes.items() if rms_radius(k) > DOT} or shakes
         return shakes[likeliest_shake(self.estimator, y, shakes, noise)]
 
     def kernel(self, y: Tensor, scale: float = 1) -> Found | None:
