@@ -196,17 +196,19 @@ def test_a_curl_is_undone_the_right_way_round(sharp):
 
 
 @pytest.mark.slow
-def test_a_night_scene_is_sharpened_and_its_lamps_lose_their_streaks(sharp):
+@pytest.mark.parametrize("softness", [0, 0.9])
+def test_a_night_scene_is_sharpened_and_soft_lamps_lose_their_streaks(softness, sharp):
     x = 0.5 * sharp**2
     x[..., 30::50, 20::45] = x[..., 31::50, 20::45] = 12
-    lens = Convolution(gaussian_kernel(0.9, 7))
+    lens = Convolution(gaussian_kernel(softness, 7))
     light = lens(Convolution(shake_kernel(np.random.default_rng(3), 16))(as_light(x, 2.2)))
     y, x = measured(Convolution(torch.ones(1, 1)), as_seen(light, 2.2), 0.004, 95), x.clamp(max=1)
     result = restore(to_pixels(y))
     assert result.family == "motion"
     dim = F.max_pool2d(y.amax(1, keepdim=True), 9, 1, 4) < 0.6
     assert psnr(to_tensor(result.image) * dim, x * dim) > psnr(y * dim, x * dim) + 1
-    assert registered_psnr(to_tensor(result.image), x) > registered_psnr(y, x) + 2
+    if softness:  # lamps with hard edges pass for a caption
+        assert registered_psnr(to_tensor(result.image), x) > registered_psnr(y, x) + 2
 
 
 @pytest.mark.slow
