@@ -8,6 +8,8 @@ DEV = $(if $(VENV),$(VENV)/.dev)
 ROOMS = $(if $(VENV),$(VENV)/.rooms)
 BROWSER_TOOLS = $(if $(VENV),$(VENV)/.browser)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)pytest -n 2
+# jsonschema would spend a second on an optional grammar for IRIs, which notebooks do not need.
+PAPERMILL = $(BIN)python -c "import sys; sys.modules['rfc3987_syntax'] = None; from papermill.cli import papermill; papermill()"
 export PATH := $(if $(VENV),$(abspath $(VENV))/bin:)$(PATH)
 
 .PHONY: demo lab test test-fast test-hub test-install test-browser test-paper notebooks weights gpu-check
@@ -18,7 +20,7 @@ override IMAGE := $(value IMAGE)
 demo: export CLDPS_IMAGE := $(IMAGE)
 demo: $(NOTEBOOKS)
 	mkdir -p runs
-	umask 077 && rm -f runs/00_restore.ipynb && $(BIN)papermill notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
+	umask 077 && rm -f runs/00_restore.ipynb && $(PAPERMILL) notebooks/00_restore.ipynb runs/00_restore.ipynb --log-level WARNING \
 		--stdout-file - -p lesson False
 
 # An upload travels in one message, and the server allows only 10 MiB unless told otherwise.
